@@ -11,6 +11,7 @@ from support import write_files
 # Cloud clients must never look for a metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ.pop("PYTHONUNBUFFERED", None)  # It would hide output that is never flushed.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 gc.set_threshold(100_000, 50, 100)  # As the command does: TensorFlow makes collections slow.
 
@@ -43,10 +44,10 @@ def built(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def lengthwise():
-    """Runs the command in a real process, and checks its exit status."""
+    """Runs the installed command with its output piped, and checks its exit status."""
 
     def run(*args, status=0, **options):
-        command = [sys.executable, "-P", "-m", "lengthwise.launch", *map(str, args)]
+        command = [Path(sys.executable).with_name("lengthwise"), *map(str, args)]
         done = subprocess.run(command, capture_output=True, text=True, **options)
         assert done.returncode == status, done.stderr
         return done
