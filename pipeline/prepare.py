@@ -24,6 +24,7 @@ from lengthwise.transforms.spec import Spec, needs_tensorflow_text
 from lengthwise.transforms.vocabulary import (
     ASSETS,
     SENTENCEPIECE_MODEL,
+    Policy,
     Vocabulary,
     vocabularies_of,
 )
@@ -89,7 +90,7 @@ def refresh_job(
         storage.write(known_path(workspace, name), data)
     starts = tuple(
         VocabularyStart(
-            vocabulary,
+            _refreshed(vocabulary, policy),
             policy,
             known_path(workspace, vocabulary.name),
             tuple(p.counts[vocabulary.name] for p in removed if vocabulary.name in p.counts),
@@ -103,3 +104,9 @@ def refresh_job(
     )
     job.save_arrangement(arrangement)
     return job
+
+
+def _refreshed(vocabulary: Vocabulary, policy: Policy) -> Vocabulary:
+    """Learning pieces rewrites every record, so from then on long words can be spelt."""
+    learns = vocabulary.kind == "wordpiece" and policy != "frozen"
+    return vocabulary.model_copy(update={"long_words": True}) if learns else vocabulary

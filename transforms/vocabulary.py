@@ -11,6 +11,8 @@ ESCAPES = (("%", "%25"), ("\n", "%0A"), ("\r", "%0D"))
 
 ASSETS = "transform_fn/assets"
 SENTENCEPIECE_MODEL = "sentencepiece.model"
+LONGEST_PIECE = 50
+"""The most characters in a learnt WordPiece token."""
 
 Policy = Literal["append", "frozen", "rebuild"]
 
@@ -21,6 +23,8 @@ class Vocabulary(Frozen):
     kind: Literal["tokens", "labels", "wordpiece", "sentencepiece"]
     escaped: bool
     """Whether the file uses `ESCAPES`. Word tokens hold no line break and are written as is."""
+    long_words: bool = False
+    """Whether WordPiece spells words of over 100 bytes. BERT's rule makes them unknown."""
     pad: int | None = None
     unk: int | None = None
     bos: int | None = None
@@ -77,6 +81,7 @@ def vocabularies_of(spec: Spec) -> list[Vocabulary]:
             fields=tuple(fields),
             kind=spec.tokenizer if spec.tokenizer in ("wordpiece", "sentencepiece") else "tokens",
             escaped=spec.tokenizer in ("chars", "sentencepiece"),
+            long_words=spec.tokenizer == "wordpiece" and not spec.vocab_file,
             pad=pad,
             unk=unk,
             bos=bos,

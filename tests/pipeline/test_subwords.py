@@ -1,15 +1,20 @@
 """Ready vocabularies, WordPiece, SentencePiece and normalisation."""
 
+import random
 import sys
 import unicodedata
 from collections import Counter
 
+import pyarrow as pa
 import pytest
 import support
 from support import ids_of, inspect, lines, ranked, sentences, stored, stored_ids, write_files
 
 from lengthwise.dataset import load
 from lengthwise.pipeline import InputError, Spec, build, refresh
+from lengthwise.transforms.graph import counts, selection, wordpiece
+from lengthwise.transforms.graph.recipe import VocabularyStart
+from lengthwise.transforms.vocabulary import vocabularies_of
 
 
 def longest_match(word, vocabulary):
@@ -37,6 +42,76 @@ def test_wordpiece_is_learnt_and_lengths_are_in_pieces(tmp_path):
     expected = [tuple(i for word in row for i in longest_match(word, vocabulary)) for row in rows]
     assert stored_ids(out) == Counter(expected)
     assert inspect(out)["plan"]["real_tokens"] == sum(map(len, expected))
+
+
+def test_a_learnt_vocabulary_spells_its_corpus_as_tightly_as_hugging_faces(
+    lengthwise, shared_data, tmp_path
+):
+    from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
+
+    names = ["arb", "deu", "eng", "tha"]  # Thai has no spaces, so its words are long.
+    files = [shared_data / "ntrex" / f"{name}.txt" for name in names]
+    columns = [f"--parallel={name}={file}" for name, file in zip(names, files, strict=True)]
+    out = tmp_path / "out"
+    lengthwise("build", *columns, "-o", out, "--tokenizer=wordpiece", "--vocab-size=2000")
+    records = stored(out)
+    assert len(records) == 1997
+    for name, file in zip(names, files, strict=True):
+        peer = Tokenizer(models.WordPiece(unk_token="<unk>", max_input_chars_per_word=1000))
+        peer.normalizer = normalizers.BertNormalizer(lowercase=False)
+        peer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        texts = [line.decode() for line in file.read_bytes().splitlines()]
+        trainer = trainers.WordPieceTrainer(vocab_size=2000, special_tokens=support.RESERVED)
+        peer.train_from_iterator(texts, trainer)
+        ids = [id_ for record in records for id_ in record[f"{name}_ids"]]
+        assert support.RESERVED.index("<unk>") not in ids
+        assert len(ids) <= 1.01 * sum(map(len, peer.encode_batch(texts)))
+
+
+def test_rare_characters_and_long_words_are_spelt(lengthwise, tmp_path):
+    texts = [*sentences(300), "naïve", "ж" * 2000 + "ю", "中"]
+    write_files(tmp_path, {"a.txt": lines(texts)})
+    out = tmp_path / "out"
+    options = ["--tokenizer=wordpiece", "--vocab-size=100", "--min-count=2"]
+    lengthwise("build", tmp_path / "a.txt", "-o", out, *options)
+    write_files(tmp_path, {"a.txt": lines([*texts, "юï" * 200, "ïn"])})
+    lengthwise("refresh", out)
+    pieces = support.vocabulary(out)
+    spelt = (" ".join(pieces[id_] for id_ in record["text_ids"]) for record in stored(out))
+    assert sorted(text.replace(" ##", "") for text in spelt) == sorted([*texts, "юï" * 200, "ïn"])
+
+
+def learnt(*shares, **options):
+    """The pieces, from word counts that reach the one worker that selects in several shares."""
+    spec = Spec(inputs="a.txt", output="out", tokenizer="wordpiece", **options)
+    start = VocabularyStart(*vocabularies_of(spec))
+    tables = (
+        pa.table([list(share), list(share.values()), [False] * len(share)], schema=counts.TOTALS)
+        for share in shares
+    )
+    reduced = pa.concat_tables(selection.candidates(table, start, spec) for table in tables)
+    return selection.select(reduced, start, spec).file.decode().split()[len(support.RESERVED) :]
+
+
+def test_words_too_rare_to_learn_from_add_to_the_alphabet_whatever_their_share(monkeypatch):
+    monkeypatch.setattr(wordpiece, "words_to_learn_from", lambda spec: 50)
+    words = Counter(" ".join(sentences(500)).split()) | Counter(["größe", "🙂", "a" * 999])
+    pieces = learnt(words, vocab_size=70)
+    assert {prefix + char for char in "".join(words) for prefix in ("", "##")} < set(pieces)
+    shuffled = random.Random(0).sample(list(words.items()), len(words))
+    assert learnt(*(dict(shuffled[first::3]) for first in range(3)), vocab_size=70) == pieces
+
+
+def test_an_alphabet_that_does_not_fit_keeps_its_commonest_characters():
+    words = {"ab": 9, "cb": 5, "中": 7, "d": 2, "ef": 1, "gf": 1, "hf": 1}
+    assert learnt(words, vocab_size=9, min_count=2) == ["##b", "a", "中", "c", "##f"]
+    assert learnt({}) == []
+
+
+def test_a_piece_has_at_most_50_characters():
+    assert max(len(piece.removeprefix("##")) for piece in learnt({"a" * 100_000: 1})) in range(
+        32, 51
+    )
 
 
 def test_a_word_list_keeps_its_ids_and_its_padding_id(built):

@@ -8,7 +8,9 @@ from tensorflow_transform import tf_utils
 
 from lengthwise.transforms import storage
 from lengthwise.transforms.graph.signature import tensorflow_text
-from lengthwise.transforms.vocabulary import ESCAPES, Vocabulary
+from lengthwise.transforms.vocabulary import ESCAPES, LONGEST_PIECE, Vocabulary
+
+_ANY_WORD = {"max_bytes_per_word": 2**31 - 1, "max_chars_per_token": LONGEST_PIECE}
 
 
 class _Initializer(tf.lookup.TextFileInitializer):
@@ -63,8 +65,9 @@ def look_up(columns: list[tf.Tensor], vocabulary: Vocabulary, file: tf.Tensor | 
     with tf.control_dependencies([ready]):
         columns = [tf.identity(words) for words in columns]
     if vocabulary.kind == "wordpiece":
+        limits = _ANY_WORD if vocabulary.long_words else {}
         # A word with no pieces becomes the unknown token, which is in no table: the default id.
-        tokenizer = tensorflow_text().WordpieceTokenizer(table, unknown_token=" ")
+        tokenizer = tensorflow_text().WordpieceTokenizer(table, unknown_token=" ", **limits)
         return [tokenizer.tokenize(words) for words in columns]
     return [table.lookup(words) for words in columns]
 

@@ -46,11 +46,20 @@ def candidates(totals: pa.Table, start: VocabularyStart, spec: Spec) -> pa.Table
         return totals
     if start.policy == "append" and start.vocabulary.is_uncut(spec) and not start.vocabulary.frozen:
         totals = totals.filter(pc.invert(totals["old"]))  # Each of those has its id.
+    if start.vocabulary.kind == "wordpiece":
+        return _words_and_letters(totals, spec)
     reserved = pc.is_in(totals["token"], pa.array(RESERVED_TOKENS, pa.large_binary()))
     totals = totals.filter(pc.and_not(pc.greater_equal(totals["count"], spec.min_count), reserved))
-    if start.vocabulary.kind == "wordpiece":
-        return commonest(totals, wordpiece.words_to_learn_from(spec))
     return commonest(totals, spec.vocab_size and spec.vocab_size - len(RESERVED_TOKENS))
+
+
+def _words_and_letters(totals: pa.Table, spec: Spec) -> pa.Table:
+    """The words that WordPiece learns from, and the letters of all the others."""
+    letters, words = wordpiece.letters_and_words(totals)
+    frequent = words.filter(pc.greater_equal(words["count"], spec.min_count))
+    kept = commonest(frequent, wordpiece.words_to_learn_from(spec))
+    others = words.filter(pc.invert(pc.is_in(words["token"], kept["token"])))
+    return pa.concat_tables([kept, letters, wordpiece.letters_of(others)])
 
 
 def select(totals: pa.Table, start: VocabularyStart, spec: Spec) -> Selection:
@@ -67,7 +76,7 @@ def select(totals: pa.Table, start: VocabularyStart, spec: Spec) -> Selection:
         return _labels(totals, vocabulary, vocabulary.decode(known))
     if vocabulary.kind == "wordpiece":
         old = set(vocabulary.decode(known))
-        pieces = [piece for piece in wordpiece.learn(ranked(totals), spec) if piece not in old]
+        pieces = [piece for piece in wordpiece.learn(totals, spec) if piece not in old]
         return Selection(
             known + vocabulary.encode(pieces), len(old) + len(pieces), len(pieces), True
         )

@@ -10,14 +10,11 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from lengthwise.transforms.graph.signature import tensorflow_text
+from lengthwise.transforms.graph.wordpiece import ISOLATED
 from lengthwise.transforms.spec import Spec
 
 # BERT's rules, which published WordPiece vocabularies assume.
 _BERT_CONTROLS = r"[\p{Cc}\p{Cf}\p{Co}\x{FFFD}]"
-_BERT_TOKENS = (
-    r"[\p{P}$+<=>^`|~\x{3400}-\x{4DBF}\x{4E00}-\x{9FFF}\x{F900}-\x{FAFF}"
-    r"\x{20000}-\x{2A6DF}\x{2A700}-\x{2CEAF}\x{2F800}-\x{2FA1F}]"
-)
 
 
 class Words(NamedTuple):
@@ -63,7 +60,7 @@ def _bert_words(text: tf.Tensor, spec: Spec) -> Words:
         if spec.lowercase:
             decomposed = tensorflow_text().normalize_utf8(distinct, "NFD")
             distinct = tf.strings.regex_replace(decomposed, r"\p{Mn}", "")
-        return _isolate(distinct, _BERT_TOKENS)
+        return _isolate(distinct, ISOLATED)
 
     return _refined(_split(text), refine)
 
