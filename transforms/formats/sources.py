@@ -1,12 +1,14 @@
 """The input as a list of sources: which files, of which split and format, in what state."""
 
 import codecs
+import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel, ConfigDict
 
+from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.formats.known import FORMATS, compression, format_of
 from lengthwise.transforms.formats.listing import Found, find
@@ -106,6 +108,7 @@ def list_sources(spec: Spec) -> list[Source]:
             kind = spec.format or format_of(path)
             file = InputFile(path=path, size=size, stamp=stamp)
             sources.append(Source(split=split, format=kind, files=(file,), dialect=dialects[kind]))
+    sources = _held_out(sources)
     sources.sort(key=lambda source: (source.split != TRAIN, source.split))
     if sources[0].split != TRAIN:
         raise InputError(
@@ -113,6 +116,23 @@ def list_sources(spec: Spec) -> list[Source]:
             "name the files to learn from with a glob."
         )
     return sources
+
+
+def _held_out(sources: list[Source]) -> list[Source]:
+    """Takes the files of other splits out of `train`, unless it was given no others."""
+    others = [file for source in sources if source.split != TRAIN for file in source.files]
+    stamps, paths = {file.stamp for file in others}, {_resolved(file) for file in others}
+    kept = [
+        source
+        for source in sources
+        if source.split != TRAIN
+        or not all(file.stamp in stamps and _resolved(file) in paths for file in source.files)
+    ]
+    return kept if any(source.split == TRAIN for source in kept) else sources
+
+
+def _resolved(file: InputFile) -> str:
+    return os.path.realpath(file.path) if storage.is_local(file.path) else file.path
 
 
 def _by_split(given: str, found: Sequence[Found]) -> Iterator[tuple[str, Found]]:

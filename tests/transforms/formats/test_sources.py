@@ -131,3 +131,21 @@ def test_a_bucket_is_listed_and_read(tmp_path, monkeypatch, load):
         result = load(pattern, piece_bytes=4)
         assert result["text"] == [b"one", b"two"]
         assert result.pieces[0].source.path == "gs://bucket/in/a.txt"
+
+
+@pytest.mark.parametrize("valid", ["in/b", "in/b*", "link"])
+def test_a_file_of_another_split_is_not_in_train(listed, tmp_path, valid):
+    (tmp_path / "link").symlink_to(tmp_path / "in/b")
+    found = listed("in/a in/b", "in", split=f"valid={valid}")
+    assert [source.split for source in found] == ["train", "valid"]
+    assert names(found)[0] == "in/a"
+
+
+def test_aligned_files_of_another_split_are_not_in_train(listed):
+    split = ["dev.x=dev.x", "dev.y=dev.y"]
+    found = listed("a.x a.y dev.x dev.y", parallel=["x=*.x", "y=*.y"], split=split)
+    assert names(found) == ["a.x", "dev.x"]
+
+
+def test_train_can_be_its_own_validation_split(listed):
+    assert [source.split for source in listed("a", "a", split="valid=a")] == ["train", "valid"]
