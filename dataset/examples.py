@@ -24,6 +24,7 @@ class Example(NamedTuple):
 
 def decoded(version: Version, split: str, count: int) -> list[Example]:
     """The first `count` examples, taken from each bucket in turn so that all lengths show."""
+    version.check_graph()
     reader, decoder = ShardReader(version), Decoder(version)
     buckets = version.manifest.buckets(split)
     wanted = _shares([bucket.examples for bucket in buckets], count)
@@ -78,4 +79,6 @@ def _value(field: Field, value: Any, decoder: Decoder) -> Any:
         return decoder.decode(value, field.name)
     if field.kind == "vectors":
         return [value[at : at + field.width] for at in range(0, len(value), field.width)]
+    if field.dtype == "float64":
+        return float(tf.bitcast(tf.constant(value, tf.int64), tf.float64))
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value

@@ -8,7 +8,7 @@ from lengthwise.transforms import storage
 
 def rollback(root: str, number: int) -> int:
     """Publishes a copy of version `number` as the latest, and gives its number."""
-    from lengthwise.dataset.report.page import render  # It loads NumPy and Jinja.
+    from lengthwise.dataset.report.page import report_files  # It loads NumPy and Jinja.
 
     root = layout.open_version(root, number).root
     with publishing.exclusive(root):
@@ -17,8 +17,8 @@ def rollback(root: str, number: int) -> int:
         try:
             changes = {"version": publishing.number_of(run), "created": datetime.now(UTC)}
             manifest = old.manifest.model_copy(update=changes | {"restores": number, "drift": None})
-            files = {f.path: storage.read(storage.join(old.path, f.path)) for f in manifest.graph}
-            files[layout.REPORT] = render(layout.Version(root, manifest))
+            files = {f.path: old.read(f.path) for f in manifest.graph}
+            files |= report_files(layout.Version(root, manifest))
             publishing.publish(root, run, manifest, files)
         finally:
             publishing.wind_up(root, run)

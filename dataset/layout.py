@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from lengthwise.dataset import checksums
+from lengthwise.dataset import checksums, consistency
 from lengthwise.dataset.manifest import FORMAT_VERSION, Manifest
 from lengthwise.transforms import buckets, storage
 from lengthwise.transforms.errors import DamagedError, InputError
@@ -49,6 +49,20 @@ class Version:
         """Where a file under `data/` is."""
         return storage.join(self.root, stored.path)
 
+    def read(self, name: str) -> bytes:
+        """A file of the version's own folder, once it is checked."""
+        (stored,) = (file for file in self.manifest.graph if file.path == name)
+        return checksums.read(storage.join(self.path, name), stored)
+
+    def check_graph(self) -> None:
+        """TensorFlow would take a vocabulary file that is cut, or has other line ends."""
+        for file in self.manifest.graph:
+            checksums.check(storage.join(self.path, file.path), file)
+
+    def check_counts(self) -> None:
+        for cause in consistency.miscounts(self.manifest):
+            raise DamagedError(f"{storage.join(self.path, MANIFEST)} is damaged: {cause}.")
+
     def histogram(self) -> "buckets.Histogram":
         """The training split's lengths, before any cap."""
         stored = self.manifest.lengths
@@ -64,7 +78,7 @@ class Version:
                 f"{field!r} has no vocabulary; the fields with one are: "
                 f"{', '.join(known) or 'none'}."
             )
-        return vocabulary.decode(storage.read(storage.join(self.path, vocabulary.file)))
+        return vocabulary.decode(self.read(vocabulary.file))
 
 
 def open_version(root: str, number: int | None = None) -> Version:

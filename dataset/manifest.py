@@ -31,6 +31,14 @@ class Drop(Frozen):
     excerpt: str
 
 
+class Place(Frozen):
+    """Where an example is from, and its longest field's length."""
+
+    file: str
+    line: int
+    length: int
+
+
 class Tally(Frozen):
     """What became of some records: read + added = examples + dropped."""
 
@@ -39,6 +47,10 @@ class Tally(Frozen):
     """The further windows that `--overlong split` made."""
     truncated: int = 0
     dropped: dict[str, int] = {}
+    blank: int = 0
+    """Those dropped as `empty` that had no token in any field."""
+    rounded: dict[str, int] = {}
+    """By kept field, the values that float32 cannot tell from their neighbours."""
     samples: tuple[Drop, ...] = ()
     examples: dict[int, int] = {}
     """By bucket."""
@@ -49,6 +61,8 @@ class Tally(Frozen):
     """Those of `field_tokens` that have the unknown id."""
     longest: tuple[int, ...] = ()
     """For each sequence field."""
+    outliers: tuple[Place, ...] = ()
+    """The longest few examples."""
 
     @property
     def rejected(self) -> dict[str, int]:
@@ -61,17 +75,21 @@ class Tally(Frozen):
         for drop in (drop for tally in tallies for drop in tally.samples):
             samples.setdefault(drop.reason, []).append(drop)
         longest = zip_longest(*(tally.longest for tally in tallies), fillvalue=0)
+        places = sorted((p for tally in tallies for p in tally.outliers), key=lambda p: -p.length)
         return cls(
             read=sum(tally.read for tally in tallies),
             added=sum(tally.added for tally in tallies),
             truncated=sum(tally.truncated for tally in tallies),
             dropped=_add(tally.dropped for tally in tallies),
+            blank=sum(tally.blank for tally in tallies),
+            rounded=_add(tally.rounded for tally in tallies),
             samples=tuple(d for drops in samples.values() for d in drops[:SAMPLES_PER_REASON]),
             examples=_add(tally.examples for tally in tallies),
             tokens=_add(tally.tokens for tally in tallies),
             field_tokens=_add(tally.field_tokens for tally in tallies),
             unknown=_add(tally.unknown for tally in tallies),
             longest=tuple(map(max, longest)),
+            outliers=tuple(places[:SAMPLES_PER_REASON]),
         )
 
 
@@ -101,6 +119,8 @@ class Part(Frozen):
     """For a stretch: its first piece, and the one after its last."""
     examples: tuple[int, ...] = ()
     """From each source."""
+    checksums: tuple[int, ...] = ()
+    """Of the values that each source held when it was first read."""
     counts: dict[str, StoredFile] = {}
     """By vocabulary."""
     lengths: StoredFile | None = None

@@ -1,14 +1,11 @@
 """Checks that a version is what its manifest says, and that the manifest agrees with itself."""
 
-from collections import Counter
 from collections.abc import Iterator
 
-from lengthwise.dataset import checksums, layout
+from lengthwise.dataset import checksums, consistency, layout
 from lengthwise.dataset.layout import Version
-from lengthwise.dataset.manifest import Manifest, Segment
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import DamagedError
-from lengthwise.transforms.spec import TRAIN
 from lengthwise.transforms.workspace import StoredFile
 
 
@@ -33,7 +30,7 @@ def faults(version: Version) -> Iterator[str]:
             yield f"{path} is damaged: it lists {found:,} {noun}, not {count:,}."
     if manifest.spec.analyze_only:
         return
-    for cause in _miscounts(manifest):
+    for cause in (*consistency.gaps(manifest.segments), *consistency.miscounts(manifest)):
         yield f"{storage.join(version.path, layout.MANIFEST)} is damaged: {cause}."
 
     from lengthwise.dataset import verify_records  # It loads TensorFlow.
@@ -52,27 +49,3 @@ def _line_counts(version: Version) -> Iterator[tuple[str, int, str]]:
 def _lines(path: str) -> int:
     with storage.open_file(path) as file:
         return sum(chunk.count(b"\n") for chunk in iter(lambda: file.read(1 << 20), b""))
-
-
-def _miscounts(manifest: Manifest) -> Iterator[str]:
-    for number, segment in enumerate(manifest.segments):
-        for cause in _segment_miscounts(segment):
-            yield f"in segment {number} ({segment.split}), {cause}"
-    train, plan = manifest.tally(TRAIN), manifest.plan
-    if Counter(train.examples) != Counter(dict(enumerate(plan.examples))):
-        yield "the plan and the training split differ in their examples by bucket"
-    if (tokens := sum(train.tokens.values())) != plan.real_tokens:
-        yield f"the plan has {plan.real_tokens:,} real tokens and the training split {tokens:,}"
-
-
-def _segment_miscounts(segment: Segment) -> Iterator[str]:
-    tally = segment.tally
-    came, went = tally.read + tally.added, sum([*tally.examples.values(), *tally.dropped.values()])
-    if came != went:
-        yield f"{came:,} records were read or added, but {went:,} written or dropped"
-    listed: Counter[int] = Counter()
-    for shard in segment.shards:
-        listed[shard.bucket] += shard.examples
-    for bucket in sorted({*listed, *tally.examples}):
-        if listed[bucket] != (count := tally.examples.get(bucket, 0)):
-            yield f"bucket {bucket} has {count:,} examples, but its files {listed[bucket]:,}"

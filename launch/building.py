@@ -6,12 +6,13 @@ from typing import Any
 
 from lengthwise.dataset import layout
 from lengthwise.dataset.describe import describe
-from lengthwise.launch import flags, runners, startup, summary, terminal
+from lengthwise.launch import flags, runners, summary, terminal
+from lengthwise.launch.warnings import warnings_of
 from lengthwise.pipeline.policy import RefreshOptions
 from lengthwise.pipeline.run import Venue, run_build, run_refresh
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
-from lengthwise.transforms.spec import Spec, needs_tensorflow_text
+from lengthwise.transforms.spec import Spec
 
 Values = Mapping[str, Any]
 
@@ -24,18 +25,15 @@ def build(values: Values) -> None:
             raise InputError(f"{path}: {unknown[0]!r} is not an option of `lengthwise build`.")
         values = config | {name: value for name, value in values.items() if value != []}
     spec = flags.make(Spec, values)
-    _run(spec, spec.output, values, lambda venue: run_build(spec, venue))
+    _run(spec.output, values, lambda venue: run_build(spec, venue))
 
 
 def refresh(values: Values) -> None:
     root, options = values["dataset"], flags.make(RefreshOptions, values)
-    spec = layout.open_version(root).manifest.spec
-    _run(spec, root, values, lambda venue: run_refresh(root, options, venue))
+    _run(root, values, lambda venue: run_refresh(root, options, venue))
 
 
-def _run(spec: Spec, root: str, values: Values, run: Callable[[Venue], int | None]) -> None:
-    if not needs_tensorflow_text(spec):
-        startup.hide("tensorflow_text")  # tf.Transform loads it wherever it is installed.
+def _run(root: str, values: Values, run: Callable[[Venue], int | None]) -> None:
     root, options = storage.absolute(root), flags.make(runners.RunOptions, values)
     with terminal.quiet(options.verbose) as stderr, terminal.progress(stderr) as listener:
         number = run(runners.venue(options, root, values.get("beam", []), listener))
@@ -48,9 +46,8 @@ def _run(spec: Spec, root: str, values: Values, run: Callable[[Venue], int | Non
         )
         return
     version = layout.open_version(root, number)
-    if number:
-        summary.warn_of_stray_text(version.manifest)
-        summary.warn_of_losses(version)
+    for warning in warnings_of(version) if number else ():
+        terminal.warn(warning)
     if values.get("json"):
         print(json.dumps({"changed": number is not None} | describe(version), indent=2))
     elif number:

@@ -2,6 +2,9 @@
 
 import argparse
 import atexit
+import faulthandler
+import gc
+import io
 import os
 import signal
 import sys
@@ -10,7 +13,7 @@ from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any, NoReturn
 
-from lengthwise.launch import building, demo, flags, looking, startup, terminal
+from lengthwise.launch import building, demo, flags, looking, terminal
 from lengthwise.launch.runners import RunOptions
 from lengthwise.pipeline.policy import RefreshOptions
 from lengthwise.transforms.buckets import PlanOptions
@@ -139,7 +142,12 @@ def run(argv: Sequence[str]) -> int:
 
 def main(run: Callable[[Sequence[str]], int] = run) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    startup.hasten()
+    faulthandler.enable(all_threads=False)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # No way of ending then loses what was printed.
+        sys.stdout.reconfigure(line_buffering=True)
+    # Importing TensorFlow and Beam makes a million lasting objects, and collecting among them at
+    # the usual rate takes seconds.
+    gc.set_threshold(100_000, 50, 100)
     status = run(sys.argv[1:])
     # Tearing TensorFlow's and Beam's objects down takes a second, and protobuf can crash in it.
     atexit._run_exitfuncs()

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
-from lengthwise.launch import dataflow, flink, startup
+from lengthwise.launch import dataflow, flink
 from lengthwise.launch.beam_args import peek
 from lengthwise.pipeline.run import Venue
 from lengthwise.transforms.buckets.options import option
@@ -40,8 +40,6 @@ def venue(options: RunOptions, output: str, beam_args: Sequence[str], listener: 
         raise InputError("--no-wait needs --runner dataflow: elsewhere the job needs its launcher.")
     if runner == "flink":
         return flink.venue(options.flink_master, beam_args, options.workers, listener)
-    if runner == "direct" and not beam_args:
-        startup.hide(*startup.CLOUD)
 
     def submit(transform: Any) -> None:
         from apache_beam.options.pipeline_options import PipelineOptions

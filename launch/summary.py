@@ -6,9 +6,8 @@ from rich.table import Table
 from lengthwise.dataset import layout
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.manifest import Drift, Manifest
-from lengthwise.launch.terminal import console, say, warn
+from lengthwise.launch.terminal import console, counted, say
 from lengthwise.transforms import storage
-from lengthwise.transforms.formats.known import hints_at_a_format
 from lengthwise.transforms.spec import TRAIN
 
 
@@ -27,48 +26,12 @@ def show(version: Version) -> None:
         _line(split, _accounts(manifest, split))
     if manifest.drift:
         _drift(manifest.drift)
-    _line("Report", storage.join(version.path, layout.REPORT))
-
-
-def warn_of_losses(version: Version) -> None:
-    manifest = version.manifest
-    for split in manifest.splits:
-        tally, buckets = manifest.tally(split), manifest.buckets(split)
-        if rejected := sum(tally.rejected.values()):
-            first = next(drop for drop in tally.samples if drop.reason in tally.rejected)
-            files = [s.rejects for s in manifest.segments if s.split == split and s.rejects]
-            more = f" and {len(files) - 1} more files" * (len(files) > 1)
-            listed = f"; see {version.locate(files[0])}{more}" if files else ""
-            warn(
-                f"{split}: rejected {_counted(rejected, 'malformed record')}, such as "
-                f"{first.file}, line {first.line} ({first.detail.rstrip('.')}){listed}"
-            )
-        if len(buckets) > len(manifest.plan.shapes):
-            warn(
-                f"{split}: no planned shape holds {_counted(buckets[-1].examples, 'example')}, "
-                f"kept whole in a further bucket of {_shape(tuple(buckets[-1].shape.values()))}"
-            )
-
-
-def warn_of_stray_text(manifest: Manifest) -> None:
-    """Any unknown extension means plain text, which is seldom meant for a README among tables."""
-    for split in () if manifest.spec.format else manifest.splits:
-        sources = [source for source in manifest.sources if source.split == split]
-        mixed = any(source.format != "text" for source in sources)
-        texts = (source.path for source in sources if source.format == "text")
-        if stray := {path for path in texts if mixed or hints_at_a_format(path)}:
-            warn(
-                f"{split}: read {_counted(len(stray), 'file')} as plain text, such as "
-                f"{min(stray)}; if that is wrong, name the files with a glob, or give --format"
-            )
+    if storage.exists(report := storage.join(version.path, layout.REPORT)):
+        _line("Report", report)
 
 
 def _line(label: str, text: str) -> None:
     say(f"{label:<11} {text}")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _shape(lengths: tuple[int, ...]) -> str:
@@ -97,10 +60,10 @@ def _vocabularies(manifest: Manifest) -> None:
     for vocabulary in manifest.vocabularies:
         names = ", ".join(vocabulary.fields)
         if vocabulary.kind == "labels":
-            _line("Labels", f"{names}: {_counted(vocabulary.size, 'id')}")
+            _line("Labels", f"{names}: {counted(vocabulary.size, 'id')}")
             continue
         noun = "word" if vocabulary.kind == "wordpiece" else "token"
-        distinct = _counted(vocabulary.distinct, f"distinct {noun}")
+        distinct = counted(vocabulary.distinct, f"distinct {noun}")
         text = f"{names}: {vocabulary.size:,} ids for {distinct}"
         if tokens := sum(tally.field_tokens.get(name, 0) for name in vocabulary.fields):
             unknown = sum(tally.unknown[name] for name in vocabulary.fields)
@@ -113,7 +76,7 @@ def _vocabularies(manifest: Manifest) -> None:
 def _accounts(manifest: Manifest, split: str) -> str:
     tally = manifest.tally(split)
     if manifest.spec.analyze_only:
-        return f"{_counted(tally.read, 'record')} analysed, none written"
+        return f"{counted(tally.read, 'record')} analysed, none written"
     told = [f"{tally.read:,} read", f"{sum(tally.examples.values()):,} written"]
     told += [f"{count:,} dropped ({reason})" for reason, count in tally.dropped.items()]
     told += [f"{tally.truncated:,} truncated"] * bool(tally.truncated)

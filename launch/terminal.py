@@ -1,5 +1,6 @@
 """The terminal: text that stays text, progress, and silence from the libraries."""
 
+import faulthandler
 import os
 import sys
 import threading
@@ -27,6 +28,10 @@ def console(file: TextIO | None = None) -> Console:
     return Console(file=file, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def say(text: str) -> None:
     print(printable(text))
 
@@ -50,11 +55,16 @@ def quiet(verbose: bool) -> Iterator[TextIO]:
     sys.stderr.flush()
     with os.fdopen(os.dup(2), "w") as real, open(os.devnull, "w") as null:
         os.dup2(null.fileno(), 2)
+        watching = faulthandler.is_enabled()
+        if watching:  # A native crash is still told.
+            faulthandler.enable(real, all_threads=False)
         try:
             yield real
         finally:
             sys.stderr.flush()
             os.dup2(real.fileno(), 2)
+            if watching:
+                faulthandler.enable(2, all_threads=False)
 
 
 @contextmanager

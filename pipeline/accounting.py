@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 
-from lengthwise.dataset.manifest import SAMPLES_PER_REASON, WELL_FORMED, Drop, Tally
+from lengthwise.dataset.manifest import SAMPLES_PER_REASON, WELL_FORMED, Drop, Place, Tally
 from lengthwise.transforms.errors import InputError
-from lengthwise.transforms.formats.reading import Batch, likely_cause
+from lengthwise.transforms.formats.reading import Batch, Reject, likely_cause
 from lengthwise.transforms.graph.apply import Examples
 from lengthwise.transforms.graph.recipe import Recipe
 from lengthwise.transforms.graph.signature import DROP_REASONS
@@ -19,16 +19,22 @@ _CAUSES = {
 
 def read_tally(batch: Batch) -> tuple[Tally, list[Drop]]:
     """What the format made of a batch, and its rejects."""
-    rejects = [
-        Drop(file=path, line=line, reason=reason, detail=detail, excerpt=excerpt)
-        for path, line, reason, detail, excerpt in batch.rejects
-    ]
+    rejects = list(map(_sample, batch.rejects))
+    rounded: Counter[str] = Counter()
+    for rounding in batch.rounded:
+        rounded[rounding.name] += rounding.values
     tally = Tally(
         read=len(batch.line) + len(rejects),
         dropped=Counter(reject.reason for reject in rejects),
-        samples=tuple(rejects),
+        rounded=rounded,
+        samples=(*rejects, *(_sample(rounding.first) for rounding in batch.rounded)),
     )
     return Tally.sum([tally]), rejects
+
+
+def _sample(reject: Reject) -> Drop:
+    path, line, reason, detail, excerpt = reject
+    return Drop(file=path, line=line, reason=reason, detail=detail, excerpt=excerpt)
 
 
 def full_tally(batch: Batch, examples: Examples, recipe: Recipe) -> tuple[Tally, list[Drop]]:
@@ -52,7 +58,15 @@ def full_tally(batch: Batch, examples: Examples, recipe: Recipe) -> tuple[Tally,
     counts = np.bincount(examples.buckets)
     tokens = np.bincount(examples.buckets, examples.lengths.sum(axis=1))
     used = np.flatnonzero(counts).tolist()
+    longest = examples.lengths.max(axis=1)
+    few = min(SAMPLES_PER_REASON, len(longest))
+    top = np.sort(np.argpartition(longest, -few)[-few:]) if few else longest
     graph = Tally(
+        blank=examples.blank,
+        outliers=tuple(
+            Place(file=batch.paths[batch.file[row]], line=batch.line[row], length=length)
+            for row, length in zip(examples.rows[top], longest[top], strict=True)
+        ),
         added=len(examples.rows) - int((examples.drops == 0).sum()),
         truncated=examples.truncated,
         dropped=dropped,

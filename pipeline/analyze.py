@@ -17,6 +17,7 @@ from lengthwise.pipeline import accounting, sampling
 from lengthwise.pipeline.job import ANALYZE, Job
 from lengthwise.pipeline.tasks import Task, Tasks, batches_of
 from lengthwise.transforms import monitor, storage
+from lengthwise.transforms.formats.checksums import Checksums
 from lengthwise.transforms.formats.reading import arrow_schema
 from lengthwise.transforms.graph.preprocessing import preprocess
 from lengthwise.transforms.graph.signature import PART
@@ -29,6 +30,7 @@ class Read(NamedTuple):
     part: int
     number: int
     tally: Tally
+    checksums: dict[str, int]
 
 
 class Analyze(Steps):
@@ -76,15 +78,17 @@ class Analyze(Steps):
 
     @step
     def _read(self, task: Task) -> Iterator[Any]:
-        tallies = []
+        tallies, checksums = [], Checksums()
         for batch in batches_of(task, self._job):
+            checksums.add(batch)
             tallies.append(accounting.read_tally(batch)[0])
             if rows := len(batch.line):
                 columns = [*batch.columns.columns, pa.array(np.full(rows, task.part))]
                 names = [*batch.columns.schema.names, PART]
                 yield pa.record_batch(list(map(_as_list, columns)), names)
             monitor.progress(self.workspace, ANALYZE, done=batch.size)
-        yield beam.TaggedOutput("tallies", Read(task.part, task.number, Tally.sum(tallies)))
+        read = Read(task.part, task.number, Tally.sum(tallies), checksums.by_file())
+        yield beam.TaggedOutput("tallies", read)
 
     def _adapter_config(self) -> TensorAdapterConfig:
         """How tf.Transform makes the graph's inputs of a batch, whose columns must be lists."""

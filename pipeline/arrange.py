@@ -1,7 +1,7 @@
 """Groups the input into parts and segments, keeping what an earlier version still has right."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import TypeVar
@@ -22,6 +22,7 @@ SMALL_SEGMENTS = 8
 
 class Arrangement(Frozen):
     segments: tuple[Segment, ...]
+    sources: tuple[Source, ...]
     unwritten: tuple[int, ...]
     """The numbers of the segments that have no records yet."""
     unanalyzed: tuple[int, ...]
@@ -31,6 +32,18 @@ class Arrangement(Frozen):
     def parts(self) -> list[tuple[int, Part]]:
         """Every part, with its segment's number."""
         return [(n, part) for n, segment in enumerate(self.segments) for part in segment.parts]
+
+    def by_source(
+        self, found: Iterable[tuple[int, Mapping[str, int]]]
+    ) -> dict[int, tuple[int, ...]]:
+        """Adds up what tasks found by part and file, to a number for each source of each part."""
+        totals: dict[int, Counter[str]] = defaultdict(Counter)
+        for part, by_file in found:
+            totals[part].update(by_file)
+        return {
+            part: tuple(total[source.path] for source in self.parts[part][1].sources)
+            for part, total in totals.items()
+        }
 
 
 def arrange(
@@ -54,17 +67,21 @@ def arrange(
             (loose[segment.split] if stays else removed).append(part)
 
     old = list(chain(*(segment.parts for segment in kept), *loose.values()))
-    covered, old_ids = _sources(old), set(map(id, old))
+    old_ids = set(map(id, old))
+    whole = _sources(part for part in old if not part.pieces)
+    stretches = {(part.sources, part.pieces) for part in old if part.pieces}
     pack_bytes = min(PACK_BYTES, sum(source.size for source in sources) // 16)
     segments = list(kept)
     for split in dict.fromkeys(source.split for source in sources):
-        new = [source for source in sources if source.split == split and source not in covered]
-        parts = [*loose[split], *_parts(new, pack_bytes)]
+        new = [source for source in sources if source.split == split and source not in whole]
+        made = (p for p in _parts(new, pack_bytes) if (p.sources, p.pieces) not in stretches)
+        parts = [*loose[split], *made]
         for group in pack(parts, lambda part: part.size, SEGMENT_BYTES):
             segments.append(Segment(split=split, parts=tuple(group)))
     every = [(segment.split, part) for segment in segments for part in segment.parts]
     arrangement = Arrangement(
         segments=tuple(segments),
+        sources=tuple(sources),
         unwritten=tuple(range(len(kept), len(segments))),
         unanalyzed=tuple(
             n for n, (split, part) in enumerate(every) if split == TRAIN and id(part) not in old_ids

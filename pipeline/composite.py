@@ -73,7 +73,7 @@ class Build(beam.PTransform):
             )
         if self._example is not None:
             return reading.probe_records(spec, [self._example])
-        if spec.vectors or spec.keep:
+        if any(f.kind in ("vectors", "keep") and not f.declared for f in fields_of(spec)):
             raise InputError("With `vectors` or `keep`, give Build one record as its `example`.")
         return fields_of(spec)
 

@@ -86,7 +86,7 @@ def refresh_job(
     removed += [part for s in manifest.segments if not still_counts(s) for part in s.parts]
     assets = [vocabulary.name for vocabulary in manifest.vocabularies]
     for name in assets + [SENTENCEPIECE_MODEL] * (spec.tokenizer == "sentencepiece"):
-        data = storage.read(storage.join(earlier.path, ASSETS, name))
+        data = earlier.read(storage.join(ASSETS, name))
         storage.write(known_path(workspace, name), data)
     starts = tuple(
         VocabularyStart(

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib import metadata
 
-from lengthwise.dataset import layout, publishing
+from lengthwise.dataset import consistency, layout, publishing
 from lengthwise.dataset.layout import Version
-from lengthwise.dataset.manifest import Manifest, Segment, Shard, Tally
-from lengthwise.dataset.report.page import render
+from lengthwise.dataset.manifest import Manifest, Part, Segment, Shard, Tally
+from lengthwise.dataset.report.page import report_files
 from lengthwise.pipeline import accounting, drift
 from lengthwise.pipeline.job import Job
 from lengthwise.pipeline.review import Review
@@ -48,13 +48,15 @@ def publish(
         graph=tuple(StoredFile.of(name, data) for name, data in files.items()),
         segments=_segments(job, review, written, shards),
     )
+    for gap in consistency.gaps(manifest.segments, job.arrangement.sources):
+        raise RuntimeError(f"Nothing was published, since {gap}; this is a fault in Lengthwise.")
     if not manifest.spec.analyze_only:
         _check(manifest)
     if earlier and job.refresh:
         drift.check(earlier.manifest, manifest, job.refresh.options)
         measured = drift.measure(earlier, Version(root, manifest), job, review)
         manifest = manifest.model_copy(update={"drift": measured})
-    files[layout.REPORT] = render(Version(root, manifest))
+    files |= report_files(Version(root, manifest))
     publishing.publish(root, run, manifest, files)
     return manifest.version
 
@@ -72,7 +74,10 @@ def _segments(
         parts = []
         for at, part in zip(indices, segment.parts, strict=True):
             counts = {f.vocabulary.name: f.parts[at] for f in review.vocabularies if at in f.parts}
+            checksums = account.checksums[at] if account else part.checksums
+            _check_unchanged(part, review.checksums.get(at, part.checksums), checksums)
             found = {
+                "checksums": checksums,
                 "counts": part.counts | counts,
                 "lengths": review.lengths.parts.get(at, part.lengths),
                 "examples": account.examples[at] if account else part.examples,
@@ -86,6 +91,16 @@ def _segments(
             changes["tally"] = Tally.sum(review.read[at] for at in indices if at in review.read)
         segments.append(segment.model_copy(update=changes))
     return tuple(segments)
+
+
+def _check_unchanged(part: Part, counted: Sequence[int], written: Sequence[int]) -> None:
+    for source, before, now in zip(part.sources, counted, written, strict=False):
+        if before != now:
+            names = " or ".join(file.path for file in source.files)
+            raise InputError(
+                f"{names} has changed since it was counted, though its size and time have not, so "
+                "nothing was published; `touch` it, and run again."
+            )
 
 
 def _check(manifest: Manifest) -> None:

@@ -22,6 +22,7 @@ class Review:
     vocabularies: tuple[VocabularyFinding, ...]
     read: dict[int, Tally]
     """What the first pass read of each part."""
+    checksums: dict[int, tuple[int, ...]]
     to_write: tuple[int, ...]
     """Segment numbers."""
 
@@ -36,8 +37,9 @@ def review(job: Job, reads: Sequence[Read]) -> Review:
     workspace, earlier = job.workspace, _earlier(job)
     by_part: dict[int, list[Tally]] = {}
     # A task that was read for two phases of the analysis counts once.
-    for (part, _), tally in sorted({(r.part, r.number): r.tally for r in reads}.items()):
-        by_part.setdefault(part, []).append(tally)
+    reads = [found for _, found in sorted({(r.part, r.number): r for r in reads}.items())]
+    for found in reads:
+        by_part.setdefault(found.part, []).append(found.tally)
     read = {part: Tally.sum(tallies) for part, tallies in by_part.items()}
     total = Tally.sum(read.values())
     # The exact share is checked at the end. This spares a second pass that is sure to fail.
@@ -60,7 +62,8 @@ def review(job: Job, reads: Sequence[Read]) -> Review:
         if not job.recipe.spec.analyze_only
         and (number in arrangement.unwritten or _is_stale(segment, job, lengths.plan, vocabularies))
     )
-    return Review(lengths.plan, lengths, vocabularies, read, to_write)
+    checksums = arrangement.by_source((found.part, found.checksums) for found in reads)
+    return Review(lengths.plan, lengths, vocabularies, read, checksums, to_write)
 
 
 def _is_stale(

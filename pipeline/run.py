@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from lengthwise.dataset import layout, publishing
+from lengthwise.dataset import consistency, layout, publishing
 from lengthwise.pipeline.policy import RefreshOptions
 from lengthwise.transforms import monitor, storage
 from lengthwise.transforms.errors import BusyError, InputError
@@ -69,6 +69,7 @@ def run_refresh(root: str, options: RefreshOptions, venue: Venue) -> int | None:
         venue.check(spec)
         sources = list_sources(spec)
         unchanged = set(earlier.manifest.sources) == set(sources)
+        unchanged &= not any(consistency.gaps(earlier.manifest.segments))
         if unchanged and not options.changes_ids(earlier.manifest.vocabularies, spec):
             return None
 

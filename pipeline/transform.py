@@ -19,6 +19,7 @@ from lengthwise.pipeline.review import Review
 from lengthwise.pipeline.tasks import Task, Tasks, batches_of
 from lengthwise.transforms import monitor, storage
 from lengthwise.transforms.fields import EXAMPLE_ID
+from lengthwise.transforms.formats.checksums import Checksums
 from lengthwise.transforms.formats.reading import Batch
 from lengthwise.transforms.graph.apply import Examples, Graph
 from lengthwise.transforms.graph.steps import Steps, step
@@ -49,6 +50,7 @@ class Spill(NamedTuple):
     tally: Tally
     examples: dict[str, int]
     """By input file."""
+    checksums: dict[str, int]
     runs: list[Run]
     rejects: list[str]
     """Scratch files of JSON lines."""
@@ -85,8 +87,10 @@ class Transform(Steps):
         )
         tallies, runs, reject_files = [], [], []
         by_file: Counter[str] = Counter()
+        checksums = Checksums()
         for index, batch in enumerate(batches_of(task, job)):
             path = self.workspace.temporary("records", f"{task.part}-{task.number}-{index}")
+            checksums.add(batch)
             examples = graph.examples(batch.columns)
             tally, rejects = accounting.full_tally(batch, examples, recipe)
             tallies.append(tally)
@@ -100,7 +104,8 @@ class Transform(Steps):
             monitor.progress(self.workspace, TRANSFORM, done=batch.size)
         tally = Tally.sum(tallies)
         _count(tally)
-        return task.segment, Spill(task.part, task.number, tally, by_file, runs, reject_files)
+        sums = checksums.by_file()
+        return task.segment, Spill(task.part, task.number, tally, by_file, sums, runs, reject_files)
 
     def _spill(self, batch: Batch, examples: Examples, path: str, place: list[int]) -> list[Run]:
         spec = self._job.recipe.spec

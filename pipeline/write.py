@@ -1,6 +1,5 @@
 """The shuffle: each segment's runs, gathered by bucket into shards of a sensible size."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -28,6 +27,7 @@ class Account(NamedTuple):
     tally: Tally
     examples: dict[int, tuple[int, ...]]
     """By part, from each of its sources."""
+    checksums: dict[int, tuple[int, ...]]
     rejects: StoredFile | None
 
 
@@ -108,17 +108,14 @@ class Write(Steps):
     @step
     def _account(self, number: int, spills: Sequence[Spill]) -> tuple[int, Account]:
         arrangement = self._job.arrangement
-        by_part: dict[int, Counter[str]] = {}
-        for spill in spills:
-            by_part.setdefault(spill.part, Counter()).update(spill.examples)
-        examples = {
-            part: tuple(by_file[source.path] for source in arrangement.parts[part][1].sources)
-            for part, by_file in by_part.items()
-        }
+        examples = arrangement.by_source((spill.part, spill.examples) for spill in spills)
+        checksums = arrangement.by_source((spill.part, spill.checksums) for spill in spills)
         rejects = b"".join(storage.read(path) for spill in spills for path in spill.rejects)
         name = f"{arrangement.segments[number].split}-{number:04d}-rejects.jsonl"
         stored = self.workspace.store(name, rejects) if rejects else None
-        return number, Account(Tally.sum(spill.tally for spill in spills), examples, stored)
+        return number, Account(
+            Tally.sum(spill.tally for spill in spills), examples, checksums, stored
+        )
 
 
 def _in_input_order(segment: int, spills: Iterable[Spill]) -> tuple[int, list[Spill]]:

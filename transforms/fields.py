@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict
 
 Kind = Literal["text", "bytes", "ids", "vectors", "tags", "label", "keep"]
+KeepType = Literal["string", "int64", "float32", "float64"]
 
 EXAMPLE_ID = "example_id"
 RESERVED_KEYS = ("bucket", "row_mask", EXAMPLE_ID)
@@ -22,8 +23,10 @@ class Field(BaseModel):
     """The column, or a path into a nested record such as `a[0].b`."""
     width: int = 1
     """The size of each vector of a `vectors` field."""
-    dtype: Literal["string", "int64", "float32"] = "string"
-    """The type of a `keep` field."""
+    dtype: KeepType = "string"
+    """The type of a `keep` field. Records and the graph hold a float64's bits, as an int64."""
+    declared: bool = False
+    """Whether `--keep-type` gave that type. Otherwise the first records did."""
 
     @classmethod
     def parse(cls, entry: str, kind: Kind) -> Self:

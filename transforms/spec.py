@@ -5,13 +5,13 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, NonNegativeInt, PositiveInt, model_validator
 
 from lengthwise.transforms import storage
 from lengthwise.transforms.buckets.options import Commas, PlanOptions, Share, cap_of, option
-from lengthwise.transforms.fields import RESERVED_KEYS, Field, Kind
+from lengthwise.transforms.fields import RESERVED_KEYS, Field, KeepType, Kind
 
 TRAIN = "train"
 RESERVED_TOKENS = ("<pad>", "<unk>", "<s>", "</s>")
@@ -62,6 +62,9 @@ class Spec(PlanOptions):
     tags: Strings = option((), "one label for each token of the first sequence field", "NAME")
     label: Strings = option((), "a class label, given ids", "NAME")
     keep: Strings = option((), "a value carried as it is", "NAME")
+    keep_type: Strings = option(
+        (), "a kept field's type: string, int64, float32 or float64", "NAME=TYPE"
+    )
     example_id: bool = option(False, "give each example an `example_id`, its FILE:LINE")
 
     tokenizer: Literal["words", "whitespace", "chars", "bytes", "wordpiece", "sentencepiece"] = (
@@ -109,6 +112,11 @@ class Spec(PlanOptions):
             raise ValueError(
                 f"the name {clash!r} is used twice, or is reserved; rename a field with NEW={clash}"
             )
+        for name, _, dtype in (entry.partition("=") for entry in self.keep_type):
+            if dtype not in get_args(KeepType):
+                raise ValueError(f"--keep-type takes NAME={'|'.join(get_args(KeepType))}")
+            if not any(field.name == name and field.kind == "keep" for field in fields):
+                raise ValueError(f"--keep-type names {name!r}, which no --keep does")
         if self.overlong == "split":
             if sum(field.is_sequence for field in fields) > 1:
                 raise ValueError("--overlong split needs a single sequence field")
@@ -149,7 +157,12 @@ def fields_of(spec: Spec) -> tuple[Field, ...]:
         "label": spec.label,
         "keep": spec.keep,
     }
-    return tuple(Field.parse(entry, kind) for kind in entries for entry in entries[kind])
+    types = dict(entry.partition("=")[::2] for entry in spec.keep_type)
+    fields = (Field.parse(entry, kind) for kind in entries for entry in entries[kind])
+    return tuple(
+        f.model_copy(update={"dtype": types[f.name], "declared": True}) if f.name in types else f
+        for f in fields
+    )
 
 
 def anchored(spec: Spec) -> Spec:

@@ -53,7 +53,7 @@ def _feature(spec: tf.TypeSpec) -> Any:
 def typed(field: Field, column: Any) -> Any:
     """A column with the dtype and the rank that it has in a batch. Sequences are ragged."""
     if field.kind == "keep":
-        return column
+        return tf.bitcast(column, tf.float64) if field.dtype == "float64" else column
     if field.kind == "bytes":
         return byte_rows(column)
     if field.kind == "vectors":

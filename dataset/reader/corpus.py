@@ -94,6 +94,11 @@ class Corpus(tf.Module):
         host = Host.of(shard)
         order = Order(shuffle, seed, epochs, restored("start_step", start_step))
         lanes = self._lanes(Batching(batch_size, tokens_per_batch, batch_multiple, padding), host)
+        if epochs is None and not lanes:
+            raise InputError(
+                f"Host {host.index} of {host.count} gets none of the {self.examples} examples, so "
+                'it cannot go on for ever: use fewer hosts, or padding="bucket".'
+            )
         graph = self._load()[0] if self._version.manifest.spec.store == "raw" else None
         return StoredBatches(self._version, lanes, order, padding, next_token, graph).dataset(host)
 
@@ -160,6 +165,7 @@ class Corpus(tf.Module):
             scope = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
             if self._loaded is None or scope is not self._loaded_in:
                 manifest = self._version.manifest
+                self._version.check_graph()
                 graph = Graph(self._version.path, manifest.spec, manifest.fields)
                 self._loaded, self._loaded_in = (graph, Transform(manifest, graph)), scope
         return self._loaded
@@ -170,4 +176,5 @@ class Corpus(tf.Module):
                 f"{self._version.root} was built with --analyze-only and holds no records: "
                 "read its input with `stream`, or build it again without that option."
             )
+        self._version.check_counts()
         return lanes_of(self._version.manifest.buckets(self._split), batching, host)

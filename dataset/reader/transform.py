@@ -63,6 +63,9 @@ def _input(field: Field, value: Any) -> Any:
     spec = signature.input_spec(field)
     if field.kind == "vectors":
         return vector_rows(value, field.width).merge_dims(1, 2)
+    if field.dtype == "float64":
+        value = tf.cast(tf.convert_to_tensor(value, dtype_hint=tf.float64), tf.float64)
+        value = tf.bitcast(value, tf.int64)
     if isinstance(spec, tf.RaggedTensorSpec):
         value = value if tf.is_tensor(value) else _ragged(value, spec.dtype)
     elif not tf.is_tensor(value):

@@ -1,5 +1,6 @@
 """Fills in the page. Corpus text reaches it through Jinja's escaping alone, never as script."""
 
+import logging
 import posixpath
 from functools import cache
 from importlib import resources
@@ -7,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from lengthwise.dataset.layout import Version
+from lengthwise.dataset.layout import REPORT, Version
 from lengthwise.dataset.manifest import Manifest, Tally
 from lengthwise.dataset.report import curve, lengths, library, timeline
 from lengthwise.transforms.buckets.demand import Demand
@@ -15,6 +16,15 @@ from lengthwise.transforms.spec import TRAIN
 from lengthwise.transforms.vocabulary import Vocabulary
 
 _LONGEST_TOKEN = 60
+
+
+def report_files(version: Version) -> dict[str, bytes]:
+    """The report by its name, or nothing if it fails: a sound version is worth more than it."""
+    try:
+        return {REPORT: render(version)}
+    except Exception:
+        logging.getLogger("lengthwise").exception("The report could not be made.")
+        return {}
 
 
 def render(version: Version) -> bytes:

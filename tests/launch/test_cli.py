@@ -10,7 +10,7 @@ import support
 from support import lines, sentences, write_files
 
 from lengthwise.dataset.layout import open_version
-from lengthwise.launch import summary
+from lengthwise.launch import warnings
 
 HEAVY = {"tensorflow", "apache_beam"}
 
@@ -97,11 +97,9 @@ def test_a_fault_is_one_sentence_and_touches_nothing(tmp_path, lengthwise, args,
     ("names", "warned"),
     [("a.jsonl README.md", "README.md"), ("a.jsonl.1", "a.jsonl.1"), ("a.txt README.md", None)],
 )
-def test_a_file_that_may_not_be_meant_as_plain_text_gets_a_warning(built, capsys, names, warned):
+def test_a_file_that_may_not_be_meant_as_plain_text_gets_a_warning(built, names, warned):
     out = built(dict.fromkeys(names.split(), '{"text": "a b"}\n'))
-    capsys.readouterr()
-    summary.warn_of_stray_text(open_version(str(out)).manifest)
-    told = capsys.readouterr().err
+    told = "".join(warnings.warnings_of(open_version(str(out))))
     assert f"/{warned}; if that is wrong" in told if warned else told == ""
 
 

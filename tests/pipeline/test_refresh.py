@@ -1,6 +1,7 @@
 """Refresh against an oracle that tokenizes the files as they are now."""
 
 import json
+import os
 import random
 import shutil
 from collections import Counter
@@ -11,7 +12,7 @@ import pytest
 import support
 from support import ids_of, inspect, leftovers, lines, ranked, sentences, stored_ids, write_files
 
-from lengthwise.dataset import history, load
+from lengthwise.dataset import consistency, history, load, verify
 from lengthwise.dataset.layout import open_version
 from lengthwise.dataset.manifest import Segment
 from lengthwise.pipeline import InputError, Spec, arrange, build, refresh
@@ -262,3 +263,70 @@ def test_a_year_of_nights_leaves_few_segments_and_rewrites_little():
     assert {s for segment in segments for part in segment.parts for s in part.sources} == {*sources}
     assert sum(len(segment.parts) for segment in segments) < 40
     assert rewritten < 6 * 365 * night
+
+
+def labelled(texts, labels):
+    return lines(["text,kind", *map(",".join, zip(texts, labels, strict=True))])
+
+
+def decoded(out, split):
+    tokens, kinds = support.vocabulary(out), support.vocabulary(out, "kind")
+    return Counter(
+        (" ".join(tokens[id_] for id_ in record["text_ids"]), kinds[record["kind"][0]])
+        for record in support.stored(out, split)
+    )
+
+
+@pytest.mark.usefixtures("small_units")
+@pytest.mark.parametrize("seed", [0, 1])
+def test_random_histories_of_labels_and_splits(tmp_path, monkeypatch, seed):
+    """Files span several segments, and their last rows have labels that `train` gains later."""
+    monkeypatch.setattr(arrange, "SEGMENT_BYTES", 25_000)
+    rng, rows = random.Random(seed), {}
+
+    def write(name, count, last):
+        texts = sentences(count, rng.random(), words=20)
+        rows[name] = list(zip(texts, [*rng.choices("ab", k=count - 1), last], strict=True))
+        write_files(tmp_path, {name: labelled(*zip(*rows[name], strict=True))})
+
+    write("train/0.csv", 1500, "a")
+    write("valid/0.csv", 2000, "c")
+    out, split = tmp_path / "out", {"valid": tmp_path / "valid"}
+    build(Spec(inputs=tmp_path / "train", split=split, output=out, label="kind"))
+    for step, label in enumerate("acd", 1):
+        write(f"train/{step}.csv", rng.choice([3, 1500]), label)
+        write(f"valid/{rng.randint(1, step)}.csv", rng.choice([200, 1500]), rng.choice("ade"))
+        refresh(out, max_shrink=1)
+        known = {kind for name in rows if "train" in name for _, kind in rows[name]}
+        for split in ("train", "valid"):
+            given = (row for name in rows if split in name for row in rows[name])
+            assert decoded(out, split) == Counter(row for row in given if row[1] in known)
+        assert list(verify.faults(open_version(str(out)))) == []
+
+
+@pytest.mark.usefixtures("small_units")
+def test_a_gap_in_the_input_is_never_published_and_an_old_one_is_mended(tmp_path, monkeypatch):
+    write_files(tmp_path, {"valid.txt": lines(sentences(3000))})
+    split, parts = {"valid": tmp_path / "valid.txt"}, arrange._parts
+    with monkeypatch.context() as patch:
+        patch.setattr(arrange, "_parts", lambda *args: list(parts(*args))[:2])
+        with pytest.raises(RuntimeError, match=r"some of \S+valid.txt is left out"):
+            Corpus(tmp_path, {"a.txt": "w0\n"}, split=split)
+        patch.setattr(consistency, "gaps", lambda *args: ())  # As the first release had it.
+        corpus = Corpus(tmp_path, {"a.txt": "w0\n"}, split=split)
+    (fault,) = verify.faults(open_version(str(corpus.out)))
+    assert "valid.txt is left out" in fault
+    assert corpus.refresh() == 2
+    assert stored_ids(corpus.out, "valid").total() == 3000
+
+
+def test_an_edit_that_keeps_size_and_time_is_named_once_the_file_is_read(tmp_path):
+    corpus = Corpus(tmp_path, {"a.txt": "a b\nb\n", "b.txt": "c\n" * 100})
+    before = (corpus.folder / "a.txt").stat()
+    write_files(corpus.folder, {"a.txt": "a a\nb\n"})
+    os.utime(corpus.folder / "a.txt", ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(InputError, match=r"a\.txt has changed since.*`touch` it"):
+        corpus.refresh({"b.txt": "d\n" * 100})
+    (corpus.folder / "a.txt").touch()
+    assert corpus.refresh() == 2
+    corpus.check()

@@ -63,6 +63,15 @@ class Batch:
     rejects: list[Reject]
     size: int
     """The bytes of input that it used up."""
+    rounded: list["Rounding"] = field(default_factory=list)
+
+
+class Rounding(NamedTuple):
+    """How many values of a kept field lost digits, and the first of them."""
+
+    name: str
+    values: int
+    first: Reject
 
 
 @dataclass
@@ -127,7 +136,7 @@ def arrow_schema(fields: Sequence[Field]) -> pa.Schema:
 
 def arrow_type(each: Field) -> pa.DataType:
     if each.kind == "keep" and each.dtype != "string":
-        return pa.type_for_alias(each.dtype)
+        return pa.float32() if each.dtype == "float32" else pa.int64()
     items = {"ids": pa.int64(), "vectors": pa.float32(), "tags": pa.large_binary()}
     return pa.large_list(items[each.kind]) if each.kind in items else pa.large_binary()
 
@@ -173,6 +182,7 @@ def _joined(held: list[Batch]) -> Batch:
         line=np.concatenate([batch.line for batch in held]),
         rejects=[reject for batch in held for reject in batch.rejects],
         size=sum(batch.size for batch in held),
+        rounded=[rounding for batch in held for rounding in batch.rounded],
     )
     held.clear()
     return joined

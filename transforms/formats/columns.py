@@ -1,7 +1,7 @@
 """Turns rows into a batch: whole columns at once, and value by value only where that fails."""
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lengthwise.transforms.fields import Field
-from lengthwise.transforms.formats.batch import Batch, Fault, Reject, Rows, arrow_schema, arrow_type
+from lengthwise.transforms.formats.batch import (
+    Batch,
+    Fault,
+    Reject,
+    Rounding,
+    Rows,
+    arrow_schema,
+    arrow_type,
+)
 from lengthwise.transforms.formats.values import ID_LIMIT, Unusable, converted
 
 _EXCERPT = 200
@@ -27,8 +35,9 @@ def to_batch(rows: Rows, fields: Sequence[Field]) -> Batch:
         for row in found.keys() - faults.keys():
             faults[row], culprits[row] = found[row], at
     columns = pa.RecordBatch.from_arrays(arrays, schema=arrow_schema(fields))
+    rounded = list(_roundings(rows, fields, arrays))
     if not faults:
-        return Batch(columns, rows.paths, rows.file, rows.line, [], rows.size)
+        return Batch(columns, rows.paths, rows.file, rows.line, [], rows.size, rounded)
 
     rejects = []
     for row in sorted(faults):
@@ -39,8 +48,32 @@ def to_batch(rows: Rows, fields: Sequence[Field]) -> Batch:
     good = np.ones(len(rows.line), bool)
     good[list(faults)] = False
     return Batch(
-        columns.filter(good), rows.paths, rows.file[good], rows.line[good], rejects, rows.size
+        columns.filter(good),
+        rows.paths,
+        rows.file[good],
+        rows.line[good],
+        rejects,
+        rows.size,
+        rounded,
     )
+
+
+def _roundings(rows: Rows, fields: Sequence[Field], arrays: list[pa.Array]) -> Iterator[Rounding]:
+    """0.1 is not rounded, for it prints as it did. 1700000000.5 is."""
+    for field, given, column in zip(fields, rows.values, arrays, strict=True):
+        if field.dtype != "float32" or field.declared:
+            continue
+        printed = column.cast(pa.string()).cast(pa.float64())
+        each = zip(python_values(given), column.to_pylist(), printed.to_pylist(), strict=True)
+        changed = [
+            (row, old, new)
+            for row, (old, new, shown) in enumerate(each)
+            if new is not None and old not in (new, shown) and old == old
+        ]
+        for row, old, new in changed[:1]:
+            place = rows.paths[rows.file[row]], int(rows.line[row])
+            first = Reject(*place, f"rounded {field.name}", f"{old!r} became {new!r}", "")
+            yield Rounding(field.name, len(changed), first)
 
 
 def _excerpt(value: Any) -> str:
@@ -105,7 +138,8 @@ def _at_once(values: Any, field: Field) -> Any:
     if wanted == pa.large_binary():
         return _strings(values, field)
     if field.kind == "keep":
-        return values.cast(wanted) if pa.types.is_integer(values.type) else None
+        exact = pa.types.is_integer(values.type) and field.dtype != "float64"
+        return values.cast(wanted) if exact else None
     if field.kind in ("ids", "vectors") and _is_list(values):
         return _numbers(values, field)
     return None

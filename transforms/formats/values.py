@@ -21,6 +21,8 @@ ID_LIMIT = 1 << 31
 FLOAT_LIMIT = float(np.finfo(np.float32).max)
 
 _INTEGERS = re.compile(rb"[0-9\s-]*")
+_INTEGER = re.compile(rb"\s*[+-]?\d{1,30}\s*")
+_NUMBER = re.compile(rb"\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|nan)\s*", re.IGNORECASE)
 _PRINTED = (datetime.date, datetime.time, decimal.Decimal, uuid.UUID)
 
 
@@ -59,7 +61,7 @@ def described(field: Field, sample: Iterable[Any]) -> Field:
                 continue
             widths.update(len(vector) for vector in vectors[:1] if vector)
         return field.model_copy(update={"width": widths.most_common(1)[0][0] if widths else 1})
-    if field.kind == "keep":
+    if field.kind == "keep" and not field.declared:
         types = set(map(type, present))
         numeric = bool(present) and type(present[0]) in (int, float)
         dtype = "string" if not numeric else "float32" if float in types else "int64"
@@ -122,17 +124,29 @@ def _label(value: Any, field: Field) -> bytes:
 def _keep(value: Any, field: Field) -> bytes | int | float:
     if field.dtype == "string":
         return _scalar(value)
+
+    def refusal(reason: str, problem: str, dtype: str) -> Unusable:
+        return Unusable(reason, f"{problem}; --keep-type {field.name}={dtype} would take it")
+
+    if field.declared and isinstance(value, str | bytes) and _NUMBER.fullmatch(_utf8(value)):
+        value = int(value) if _INTEGER.fullmatch(_utf8(value)) else float(value)
+    elif field.declared and isinstance(value, bool | decimal.Decimal):
+        value = int(value) if value % 1 == 0 else float(value)
     if type(value) not in (int, float):
-        raise _wrong_type(value, "a number, as its first values are")
+        raise refusal("wrong_type", f"holds a value that is no {field.dtype}", "string")
+    if field.dtype == "int64":
+        if isinstance(value, float) and not value.is_integer():
+            raise refusal("wrong_type", "holds a number that is no integer", "float64")
+        if not -(1 << 63) <= value < 1 << 63:
+            raise refusal("out_of_range", "is too large for int64", "string")
+        return int(value)
     if field.dtype == "float32":
         if math.inf > abs(value) > FLOAT_LIMIT:
-            raise Unusable("out_of_range", "is too large for float32")
+            raise refusal("out_of_range", "is too large for float32", "float64")
         return float(value)
-    if isinstance(value, float) and not value.is_integer():
-        raise _wrong_type(value, "an integer, as its first values are")
-    if not -(1 << 63) <= value < 1 << 63:
-        raise Unusable("out_of_range", "is too large for int64")
-    return int(value)
+    if isinstance(value, int) and (abs(value) > 1 << 64 or float(value) != value):
+        raise refusal("out_of_range", "is an integer that float64 would round", "string")
+    return int(np.float64(value).view(np.int64))
 
 
 def _json_list(cell: bytes) -> list[Any] | None:

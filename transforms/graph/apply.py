@@ -32,6 +32,8 @@ class Examples:
     drops: Integers
     """`signature.DROP`, for each record."""
     truncated: int
+    blank: int
+    """The records that have no token in any field."""
 
 
 class Graph(tf.Module):
@@ -41,7 +43,7 @@ class Graph(tf.Module):
         if needs_tensorflow_text(spec):
             signature.tensorflow_text()
         self._model = tf.saved_model.load(storage.join(path, "transform_fn"))
-        self._fields = tuple(fields)
+        self._fields, self._markers = tuple(fields), spec.bos + spec.eos
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, Any]:
         """The graph's outputs. Fields left out of `features` are fed as blanks."""
@@ -76,7 +78,13 @@ class Graph(tf.Module):
             lengths = np.stack([outputs[key].numpy()[kept] for key in keys], axis=1)
             buckets = outputs[signature.BUCKET].numpy()[kept]
         truncated = int(outputs[signature.TRUNCATED].numpy()[kept].sum())
-        return Examples(columns, rows, buckets, lengths, drops, truncated)
+        tokens = sum(
+            outputs[field.length_key].numpy() - self._markers * (field.kind == "text")
+            for field in self._fields
+            if field.is_sequence
+        )
+        blank = int(np.count_nonzero(tokens == 0))
+        return Examples(columns, rows, buckets, lengths, drops, truncated, blank)
 
 
 def _blank(field: Field, size: tf.Tensor) -> Any:

@@ -35,7 +35,7 @@ def input_spec(field: Field) -> tf.TypeSpec:
     ragged = {"ids": tf.int64, "vectors": tf.float32, "tags": tf.string}
     if field.kind in ragged:
         return tf.RaggedTensorSpec([None, None], ragged[field.kind])
-    return tf.TensorSpec([None], tf.as_dtype(field.dtype))
+    return tf.TensorSpec([None], tf.as_dtype(field.dtype.replace("float64", "int64")))
 
 
 def tensorflow_text() -> ModuleType:

@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 from pathlib import Path
@@ -5,10 +6,11 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 from batches import listed, real, sequences
+from released import BLOCKS
 from support import inspect, lines, raw_records, sentences, write_files
 
-from lengthwise.dataset import DamagedError, load
-from lengthwise.pipeline import Spec, build
+from lengthwise.dataset import DamagedError, history, load
+from lengthwise.pipeline import Spec, build, refresh
 
 
 @pytest.fixture
@@ -68,3 +70,31 @@ def test_a_newer_version_disturbs_neither_a_running_reader_nor_a_pinned_one(larg
     ]
     pinned = load(out, version=corpus.version).batches(start_step=len(after) - 1, **options)
     assert sequences(listed(pinned)) == sequences(after[-2:])
+
+
+@pytest.mark.parametrize(
+    "harm", [lambda data: data[:-40], lambda data: data.replace(b"\n", b"\r\n")]
+)
+def test_a_harmed_vocabulary_is_never_used(copy, harm):
+    file = Path(inspect(copy)["vocabularies"]["text"]["file"])
+    file.write_bytes(harm(file.read_bytes()))
+    for use in (
+        lambda: load(copy).transform,
+        lambda: load(copy).decode([5]),
+        lambda: load(copy).stream(__file__, batch_size=1),
+        lambda: refresh(copy, vocab="rebuild"),
+        lambda: history.rollback(str(copy), 1),
+    ):
+        with pytest.raises(DamagedError, match=re.escape(str(file))):
+            use()
+
+
+@pytest.mark.parametrize("counts", [["tally"], ["shard"], ["tally", "shard"]], ids=str)
+def test_an_edited_count_gives_no_short_epoch(tmp_path, counts):
+    path = shutil.copytree(BLOCKS, tmp_path / "out") / "versions/000002/manifest.json"
+    segment = (manifest := json.loads(path.read_text()))["segments"][0]
+    segment["tally"]["examples"]["0"] -= "tally" in counts
+    segment["shards"][0]["examples"] -= "shard" in counts
+    path.write_text(json.dumps(manifest))
+    with pytest.raises(DamagedError, match=re.escape(str(path))):
+        load(tmp_path / "out").batches(batch_size=4)

@@ -6,7 +6,7 @@ import tensorflow as tf
 from batches import listed, real, shapes
 from support import inspect
 
-from lengthwise.dataset import load
+from lengthwise.dataset import InputError, load
 
 
 def files_of(dataset):
@@ -92,3 +92,10 @@ def test_resume_in_a_session(small):
 def test_resume_does_not_read_what_came_before(large):
     steps = load(large.path).steps_per_epoch(batch_size=256)
     assert share_read(large, epochs=10**6, start_step=10**6 * steps - 8) < 0.35
+
+
+def test_an_endless_run_is_refused_on_a_host_with_no_examples(small):
+    with pytest.raises(InputError, match="Host 0 of 3 gets none"):
+        load(small.path, "valid").batches(
+            batch_size=1, padding="longest", shard=(0, 3), epochs=None
+        )
