@@ -134,5 +134,6 @@ def leftovers(out):
         version = open_version(str(out), number)
         wanted |= {Path(out, file.path) for file in version.manifest.data_files()}
         names = [file.path for file in version.manifest.graph]
-        wanted |= {Path(version.path, n) for n in (*names, "manifest.json", "report.html", "run")}
+        names += ["manifest.json", "report.html", "timeline.json", "run"]
+        wanted |= {Path(version.path, name) for name in names}
     return sorted(path for path in Path(out).rglob("*") if path.is_file() and path not in wanted)

@@ -19,24 +19,25 @@ _LONGEST_TOKEN = 60
 
 
 def report_files(version: Version) -> dict[str, bytes]:
-    """The report by its name, or nothing if it fails: a sound version is worth more than it."""
+    """The report and its timeline by name. A sound version is worth more, so this never fails."""
+    files = {}
     try:
-        return {REPORT: render(version)}
+        moments = timeline.up_to(version)
+        files[timeline.FILE] = timeline.JSON.dump_json(moments)
+        files[REPORT] = render(version, moments)
     except Exception:
         logging.getLogger("lengthwise").exception("The report could not be made.")
-        return {}
+    return files
 
 
-def render(version: Version) -> bytes:
-    """The report of `version`, which need not be published yet."""
-    manifest = version.manifest
-    plan, demand = manifest.plan, Demand.of(version.histogram(), manifest.spec)
-    moments = timeline.up_to(version)
+def render(version: Version, moments: list[timeline.Moment] | None = None) -> bytes:
+    manifest, histogram = version.manifest, version.histogram()
+    plan, demand = manifest.plan, Demand.of(histogram, manifest.spec)
     splits = [TRAIN] if manifest.spec.analyze_only else manifest.splits
     charts = {
         "fields": plan.fields,
         "lengths": lengths.chart(demand, plan),
-        "curve": curve.chart(demand, plan, manifest.spec),
+        "curve": curve.chart(histogram, plan, manifest.spec),
         "coverage": {v.name: _coverage(v) for v in manifest.vocabularies if v.kind != "labels"},
         "moment": timeline.Moment._fields,
     }
@@ -48,7 +49,7 @@ def render(version: Version) -> bytes:
         tallies={split: manifest.tally(split) for split in splits},
         buckets={split: manifest.buckets(split) for split in splits},
         input_folder=_input_folder(manifest),
-        moments=moments,
+        moments=moments or timeline.up_to(version),
         charts=charts,
         style=_asset("page.css"),
         script=_asset("charts.js"),

@@ -1,10 +1,9 @@
 """A few figures for each version up to one.
 
-A report carries the timeline that it shows, and the next one adds to it. So pruned versions stay
-on it, and a year of versions costs one read.
+Each version keeps its timeline beside its report, and the next one adds to it. So pruned versions
+stay on it, and a year of versions costs one read.
 """
 
-import re
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ from lengthwise.transforms.errors import DamagedError
 from lengthwise.transforms.spec import TRAIN
 
 KEPT = 1000
-_CARRIED = re.compile(rb'<script type="application/json" id="timeline">([^<]*)</script>')
+FILE = "timeline.json"
 
 
 class Moment(NamedTuple):
@@ -36,6 +35,9 @@ class Moment(NamedTuple):
     length_shift: float | None
 
 
+JSON = TypeAdapter(list[Moment])
+
+
 def up_to(version: Version) -> list[Moment]:
     """Oldest first. `version` need not be published yet."""
     own = version.manifest.version
@@ -43,22 +45,14 @@ def up_to(version: Version) -> list[Moment]:
     for number in reversed(layout.folder_numbers(version.root)):
         if number > own or not layout.is_published(version.root, number):
             continue
+        with suppress(OSError, ValueError):
+            path = storage.join(layout.version_folder(version.root, number), FILE)
+            moments = {it.version: it for it in JSON.validate_json(storage.read(path))} | moments
+            break
         if number < own:
             with suppress(DamagedError):
                 moments[number] = _moment(layout.open_version(version.root, number).manifest)
-        if carried := _carried(version.root, number):
-            moments = {moment.version: moment for moment in carried} | moments
-            break
     return [moments[number] for number in sorted(moments)[-KEPT:]]
-
-
-def _carried(root: str, number: int) -> list[Moment]:
-    """Nothing if the report is missing or damaged."""
-    with suppress(OSError, ValueError):
-        page = storage.read(storage.join(layout.version_folder(root, number), layout.REPORT))
-        if found := _CARRIED.search(page):
-            return TypeAdapter(list[Moment]).validate_json(found[1])
-    return []
 
 
 def _moment(manifest: Manifest) -> Moment:

@@ -309,6 +309,18 @@ def test_a_year_of_versions_is_read_once(copy, monkeypatch):
     assert folders <= {"000001", "000366", "000367"}
 
 
+@pytest.mark.parametrize("content", [None, "[[1, "])
+def test_without_a_timeline_the_manifests_tell_the_drift(copy, content):
+    history.rollback(copy, 1)
+    history.rollback(copy, 1)
+    history.prune(copy, keep=2)
+    for number in (2, 3):
+        path = Path(layout.version_folder(copy, number), "timeline.json")
+        path.write_text(content) if content else path.unlink()
+    history.rollback(copy, 2)
+    assert [row[0] for row in embedded(report_of(copy), "timeline")] == [2, 3, 4]
+
+
 def test_the_command_writes_the_same_page_without_tensorflow(copy, tmp_path):
     page, other = report_of(copy), tmp_path / "new" / "page.html"
     published = page.read_bytes()

@@ -142,7 +142,7 @@ def test_every_kind_of_field_decodes(datasets, capsys):
 
 def test_a_flipped_bit_is_found_in_every_file(copy):
     dataset = copy("kinds")
-    unchecked = {"manifest.json", "report.html", "run", ".lock"}
+    unchecked = {"manifest.json", "report.html", "timeline.json", "run", ".lock"}
     paths = [p for p in dataset.root.rglob("*") if p.is_file() and p.name not in unchecked]
     assert {".pb", ".tfrecord", ".arrow", ".csv", ".jsonl"} <= {path.suffix for path in paths}
     for path in paths:
