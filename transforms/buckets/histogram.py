@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from lengthwise.transforms.buckets import table
 from lengthwise.transforms.buckets.arrays import ROOMY, Ints, runs
 from lengthwise.transforms.buckets.grid import coarsen
 from lengthwise.transforms.buckets.options import MAX_LENGTH, PlanOptions, cap_of
+from lengthwise.transforms.buckets.sheet import Sheet, load
 from lengthwise.transforms.errors import InputError
 
 _TOKENS = "sum(tokens)"
@@ -109,12 +109,12 @@ class Histogram:
 
     @classmethod
     def read(cls, path: str) -> Self:
-        return cls.from_bytes(table.load(path), path)
+        return cls.from_bytes(load(path), path)
 
     @classmethod
     def from_bytes(cls, data: bytes, source: str = "the histogram") -> Self:
         """Reads a CSV with a `count` column, in which every other column is a field's length."""
-        sheet = table.Table.parse(data, source, "count")
+        sheet = Sheet.parse(data, source, "count")
 
         def read(columns: Iterable[int], most: int) -> Ints:
             return np.array([sheet.integers(column, most) for column in columns], np.int64).T

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from lengthwise.transforms import storage
-from lengthwise.transforms.buckets import table
 from lengthwise.transforms.buckets.arrays import Ints
 from lengthwise.transforms.buckets.options import MAX_LENGTH, PlanOptions
+from lengthwise.transforms.buckets.sheet import Sheet, load
 from lengthwise.transforms.errors import InputError
 
 
@@ -68,7 +68,7 @@ class StepTimes(Rate):
     @classmethod
     def read(cls, path: str) -> Self:
         """Reads a CSV of `length` and one more column, whose name is the unit."""
-        sheet = table.Table.parse(table.load(path), path, "length")
+        sheet = Sheet.parse(load(path), path, "length")
         if len(sheet.header) != 2 or not sheet.rows:
             raise InputError(f"{path} needs rows of two columns, such as `length,seconds`.")
         column = sheet.find("length")

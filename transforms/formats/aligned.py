@@ -38,8 +38,10 @@ def locate(source: Source, surveys: Sequence[Survey]) -> list[Piece]:
 def _check_counts(source: Source, counts: Sequence[int] | None = None) -> None:
     counts = counts or [
         sum(
-            block.lines
-            for block in lines.blocks(whole(source), limits.BATCH_BYTES, file=file, any_bytes=True)
+            passage.lines
+            for passage in lines.passages(
+                whole(source), limits.BATCH_BYTES, file=file, any_bytes=True
+            )
         )
         for file in range(len(source.files))
     ]
@@ -62,18 +64,18 @@ def _paired(piece: Piece, fields: Sequence[Field], size: int) -> Iterator[Rows]:
     raw = {field.path for field in fields if field.kind == "bytes"}
     size = size if piece.spans else max(size // len(files), 1)
     found = [
-        lines.blocks(piece, size, file=at, any_bytes=name in raw) for at, name in enumerate(names)
+        lines.passages(piece, size, file=at, any_bytes=name in raw) for at, name in enumerate(names)
     ]
     held = [pa.array([], pa.large_binary())] * len(files)
-    # Blocks of a cut source each count for the whole piece, and the others for their own file.
+    # Passages of a cut source each count for the whole piece, and the others for their own file.
     counted = 1 if piece.spans else len(files)
     line = piece.first_line
     while True:
         used = 0
-        for at, blocks in enumerate(found):
-            while not len(held[at]) and (block := next(blocks, None)):
-                held[at] = lines.split(block.data)
-                used += block.size if at < counted else 0
+        for at, passages in enumerate(found):
+            while not len(held[at]) and (passage := next(passages, None)):
+                held[at] = lines.split(passage.data)
+                used += passage.size if at < counted else 0
         count = min(map(len, held))
         if not count and any(map(len, held)):
             _check_counts(piece.source)

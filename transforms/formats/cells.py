@@ -7,9 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lengthwise.transforms.formats.batch import Fault, Ints, Rows
-from lengthwise.transforms.formats.headers import Layout
 from lengthwise.transforms.formats.lines import slices
-from lengthwise.transforms.formats.quoting import Quotes
+from lengthwise.transforms.formats.quoting import Header, Quotes
 
 _BAD_QUOTE = Fault("bad_quote", "A quoted cell goes on after its closing quote.")
 _REPEATED = Fault("repeated_header", "The row repeats the header.")
@@ -18,16 +17,16 @@ _REPEATED = Fault("repeated_header", "The row repeats the header.")
 class _Cells:
     """Every cell's range in `data`. Record `i` has the cells from `first[i]` to `last[i]`."""
 
-    def __init__(self, data: bytes, layout: Layout, bounds: Ints) -> None:
+    def __init__(self, data: bytes, header: Header, bounds: Ints) -> None:
         self.data, self.bounds = data, bounds
         self.codes = codes = np.frombuffer(data, np.uint8)
-        marks = np.flatnonzero((codes == ord(layout.delimiter)) | (codes == 10))
+        marks = np.flatnonzero((codes == ord(header.delimiter)) | (codes == 10))
         feeds = codes[marks] == 10
         real = np.searchsorted(bounds, marks) % 2 == 0 if len(bounds) else slice(None)
         self.line = np.append(0, np.cumsum(feeds)[real][feeds[real]])[:-1]
         marks, feeds = marks[real], feeds[real]
         self.starts = np.append(0, marks + 1)[:-1]
-        if layout.spaced:
+        if header.spaced:
             self.starts[1:] += ~feeds[:-1] & (codes[self.starts[1:]] == 32)
         self.stops = marks - (feeds & (codes[marks - 1] == 13))
         self.last = np.flatnonzero(feeds)
@@ -60,24 +59,32 @@ class _Cells:
         return pc.if_else(quoted, pc.replace_substring(column, b'""', b'"'), column)
 
 
-def cut(data: bytes, quotes: Quotes, lines: Rows, layout: Layout, wanted: Sequence[int]) -> Rows:
+def texts(data: bytes, header: Header, bounds: Ints) -> list[tuple[int, list[str]]]:
+    """For a little text: each record's first line, counted from 0, and all its cells."""
+    cells = _Cells(data, header, bounds)
+    found = [cell.decode() for cell in cells.column(np.arange(len(cells.starts))).to_pylist()]
+    records = np.stack([cells.line, cells.first, cells.last + 1], axis=1).tolist()
+    return [(line, found[first:stop]) for line, first, stop in records]
+
+
+def cut(data: bytes, quotes: Quotes, lines: Rows, header: Header, wanted: Sequence[int]) -> Rows:
     """The `wanted` columns of `data`, which has one of `lines` for each line."""
-    cells = _Cells(data, layout, quotes.bounds)
-    cells.drop_blank_records(layout.delimiter)
+    cells = _Cells(data, header, quotes.bounds)
+    cells.drop_blank_records(header.delimiter)
     values = [cells.column(np.minimum(cells.first + at, cells.last)) for at in wanted]
 
     faults: dict[int, Fault] = {}
-    counts, width = cells.last - cells.first + 1, len(layout.names)
-    named = max((at + 1 for at, name in enumerate(layout.names) if name.strip()), default=width)
+    counts, width = cells.last - cells.first + 1, len(header.names)
+    named = max((at + 1 for at, name in enumerate(header.names) if name.strip()), default=width)
     for row in np.flatnonzero((counts < named) | (counts > width)).tolist():
         faults[row] = Fault("wrong_columns", f"The row has {counts[row]} cells, not {width}.")
     for row in np.searchsorted(cells.stops[cells.last], quotes.stray).tolist():
         faults[row] = _BAD_QUOTE
     if named > 1 and values:
-        name = pa.scalar(layout.names[wanted[0]].encode(), pa.large_binary())
+        name = pa.scalar(header.names[wanted[0]].encode(), pa.large_binary())
         for row in pc.indices_nonzero(pc.equal(values[0], name)).to_pylist():
             found = cells.column(np.arange(cells.first[row], cells.last[row] + 1)).to_pylist()
-            if found == [each.encode() for each in layout.names]:
+            if found == [each.encode() for each in header.names]:
                 faults[row] = _REPEATED
     file, line = lines.file[cells.line], lines.line[cells.line]
     return Rows(values, lines.paths, file, line, lines.size, faults, cells.record)

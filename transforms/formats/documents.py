@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from lengthwise.transforms.fields import Field
-from lengthwise.transforms.formats import limits, signatures, streams
+from lengthwise.transforms.formats import limits, magic, streams
 from lengthwise.transforms.formats.batch import Gatherer, Rows
 from lengthwise.transforms.formats.pieces import Piece
 from lengthwise.transforms.formats.selectors import missing_column
@@ -24,7 +24,7 @@ def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterato
     for piece in pieces:
         path, text = piece.source.path, _content(piece.source)
         if not any_bytes:
-            signatures.check_text(path, text)
+            magic.check_text(path, text)
         if held.data and held.data + len(text) > size:
             yield held.take()
         record = text, os.fsencode(path.rsplit("/", 2)[-2])

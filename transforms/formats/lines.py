@@ -7,14 +7,14 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.transforms.formats import limits, signatures, streams
+from lengthwise.transforms.formats import limits, magic, streams
 from lengthwise.transforms.formats.batch import Ints, Rows
 from lengthwise.transforms.formats.pieces import Piece, count_lines
 
 T = TypeVar("T")
 
 
-class Block(NamedTuple):
+class Passage(NamedTuple):
     """Whole lines of one file in UTF-8, each with its line feed."""
 
     data: bytes
@@ -23,36 +23,38 @@ class Block(NamedTuple):
     size: int
 
 
-def blocks(piece: Piece, size: int, *, file: int = 0, any_bytes: bool = False) -> Iterator[Block]:
+def passages(
+    piece: Piece, size: int, *, file: int = 0, any_bytes: bool = False
+) -> Iterator[Passage]:
     """The lines of one file of a piece. With `any_bytes`, the file need not look like text."""
     found = _spanned(piece, size, file, any_bytes)
     return found if piece.lines is None else _trimmed(found, piece, piece.lines)
 
 
-def _trimmed(found: Iterator[Block], piece: Piece, count: int) -> Iterator[Block]:
+def _trimmed(found: Iterator[Passage], piece: Piece, count: int) -> Iterator[Passage]:
     """Leaves out the lines of the span that belong to the pieces before and after."""
     done = used = 0
-    for block in found:
-        first = max(piece.first_line - block.first_line, 0)
-        stop = min(piece.first_line + count - block.first_line, block.lines)
+    for passage in found:
+        first = max(piece.first_line - passage.first_line, 0)
+        stop = min(piece.first_line + count - passage.first_line, passage.lines)
         if first < stop:
             done += stop - first
             before, used = used, piece.size * done // count
-            yield part(block, first, stop)._replace(size=used - before)
+            yield part(passage, first, stop)._replace(size=used - before)
     if used < piece.size:
-        yield Block(b"", piece.first_line + done, 0, piece.size - used)
+        yield Passage(b"", piece.first_line + done, 0, piece.size - used)
 
 
-def part(block: Block, first: int, stop: int) -> Block:
-    """The block's lines from `first` up to `stop`, counted from 0."""
-    if (first, stop) == (0, block.lines):
-        return block
-    starts = np.append(0, np.flatnonzero(np.frombuffer(block.data, np.uint8) == 10) + 1)
-    data = block.data[starts[first] : starts[stop]]
-    return Block(data, block.first_line + first, stop - first, block.size)
+def part(passage: Passage, first: int, stop: int) -> Passage:
+    """The passage's lines from `first` up to `stop`, counted from 0."""
+    if (first, stop) == (0, passage.lines):
+        return passage
+    starts = np.append(0, np.flatnonzero(np.frombuffer(passage.data, np.uint8) == 10) + 1)
+    data = passage.data[starts[first] : starts[stop]]
+    return Passage(data, passage.first_line + first, stop - first, passage.size)
 
 
-def _spanned(piece: Piece, size: int, file: int, any_bytes: bool) -> Iterator[Block]:
+def _spanned(piece: Piece, size: int, file: int, any_bytes: bool) -> Iterator[Passage]:
     entry, span = piece.source.files[file], piece.span(file)
     raw = streams.chunks(entry, size, span.start, span.end)
     line, at_start = piece.first_line - span.skip, span.start == 0
@@ -63,14 +65,14 @@ def _spanned(piece: Piece, size: int, file: int, any_bytes: bool) -> Iterator[Bl
         if at_start and data:
             at_start, data = False, data.removeprefix(codecs.BOM_UTF8)
             if not any_bytes:
-                signatures.check_text(entry.path, data)
-                signatures.check_line_ends(entry.path, data)
+                magic.check_text(entry.path, data)
+                magic.check_line_ends(entry.path, data)
         end = data.rfind(b"\n") + 1
         if held_bytes + (data.find(b"\n") if end else len(data)) > limits.RECORD_BYTES:
             raise limits.too_large(entry.path, line, ", and only LF or CRLF ends a line")
         if end:
             for text, lines in _within_row_limit(b"".join([*held, data[:end]])):
-                yield Block(text, line, lines, pending)
+                yield Passage(text, line, lines, pending)
                 line, pending = line + lines, 0
             held, held_bytes = [], 0
         if end < len(data):
@@ -78,9 +80,9 @@ def _spanned(piece: Piece, size: int, file: int, any_bytes: bool) -> Iterator[Bl
             held_bytes += len(data) - end
     if held:  # A CR with no LF after it is text, and stays so.
         ending = b"\r\n" if held[-1].endswith(b"\r") else b"\n"
-        yield Block(b"".join([*held, ending]), line, 1, pending)
+        yield Passage(b"".join([*held, ending]), line, 1, pending)
     elif pending:
-        yield Block(b"", line, 0, pending)
+        yield Passage(b"", line, 0, pending)
 
 
 def _within_row_limit(data: bytes) -> Iterator[tuple[bytes, int]]:
@@ -103,7 +105,7 @@ def slices(data: bytes, starts: Ints, stops: Ints) -> pa.Array:
 
 
 def split(data: bytes) -> pa.Array:
-    """A block's lines, without their ends."""
+    """A passage's lines, without their ends."""
     codes = np.frombuffer(data, np.uint8)
     ends = np.flatnonzero(codes == 10)
     starts = np.append(0, ends + 1)[:-1]
@@ -113,9 +115,9 @@ def split(data: bytes) -> pa.Array:
 def line_rows(pieces: Iterable[Piece], size: int, *, any_bytes: bool = False) -> Iterator[Rows]:
     """The lines of many files as rows of one column. Small files are cut up together."""
     found = (
-        (piece.source.path, block)
+        (piece.source.path, passage)
         for piece in pieces
-        for block in blocks(piece, size, any_bytes=any_bytes)
+        for passage in passages(piece, size, any_bytes=any_bytes)
     )
     for group in grouped(found, size):
         data, rows = joined(group)
@@ -124,22 +126,22 @@ def line_rows(pieces: Iterable[Piece], size: int, *, any_bytes: bool = False) ->
         yield rows
 
 
-def grouped(found: Iterable[tuple[T, Block]], size: int) -> Iterator[list[tuple[T, Block]]]:
-    """Runs of blocks that hold `size` bytes at most, or one block."""
-    held: list[tuple[T, Block]] = []
+def grouped(found: Iterable[tuple[T, Passage]], size: int) -> Iterator[list[tuple[T, Passage]]]:
+    """Runs of passages that hold `size` bytes at most, or one passage."""
+    held: list[tuple[T, Passage]] = []
     data = lines = 0
-    for tag, block in found:
-        if data and (data + len(block.data) > size or lines + block.lines > limits.BATCH_ROWS):
+    for tag, passage in found:
+        if data and (data + len(passage.data) > size or lines + passage.lines > limits.BATCH_ROWS):
             yield held
             held, data, lines = [], 0, 0
-        held.append((tag, block))
-        data, lines = data + len(block.data), lines + block.lines
+        held.append((tag, passage))
+        data, lines = data + len(passage.data), lines + passage.lines
     if held:
         yield held
 
 
-def joined(group: Sequence[tuple[str, Block]]) -> tuple[bytes, Rows]:
-    """Blocks of the named files as one text, and a row with no values for each of its lines."""
+def joined(group: Sequence[tuple[str, Passage]]) -> tuple[bytes, Rows]:
+    """Passages of the named files as one text, and a row with no values for each of its lines."""
     paths, parts = zip(*group, strict=True)
     data, firsts, counts, sizes = zip(*parts, strict=True)
     numbers: dict[str, int] = {}

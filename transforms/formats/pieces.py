@@ -39,22 +39,26 @@ class Piece:
         return self.spans[file] if self.spans else Span()
 
 
-class Tally(NamedTuple):
-    """The lines that end within one range of a file, and the offset after the last of them."""
-
-    lines: int
-    end: int
-
-
-Survey = tuple[Tally, ...]
-"""A tally for each file of the source."""
-
-
 class Cut(NamedTuple):
     """An offset or a row group at which a line starts, and the number of lines before it."""
 
     offset: int
     lines: int
+
+
+class LineCount(NamedTuple):
+    """The lines that end within one range of a file, and the offset after the last of them."""
+
+    lines: int
+    end: int
+    ends_quoted: tuple[bool, ...] = (False, True)
+    """Whether a table's lines end in a quoted cell: if they start outside one, and if inside."""
+    first_record: Cut | None = None
+    """If they start inside one, where the next record starts among them."""
+
+
+Survey = tuple[LineCount, ...]
+"""A count for each file of the source."""
 
 
 def whole(source: Source) -> Piece:
@@ -74,10 +78,12 @@ def count_lines(data: bytes) -> int:
 
 
 def survey_lines(source: Source, index: int) -> Survey:
-    return tuple(_tally(file, *share(file.size, index, source.pieces)) for file in source.files)
+    return tuple(
+        _line_count(file, *share(file.size, index, source.pieces)) for file in source.files
+    )
 
 
-def _tally(file: InputFile, start: int, stop: int) -> Tally:
+def _line_count(file: InputFile, start: int, stop: int) -> LineCount:
     lines = end = 0
     for data, _ in streams.chunks(file, limits.BATCH_BYTES, start, stop):
         if found := count_lines(data):
@@ -85,25 +91,27 @@ def _tally(file: InputFile, start: int, stop: int) -> Tally:
         start += len(data)
         if start == file.size and end < start:  # The last line has no line feed.
             lines, end = lines + 1, start
-    return Tally(lines, end)
+    return LineCount(lines, end)
 
 
 def cuts_of(surveys: Sequence[Survey], file: int = 0) -> list[Cut]:
     """The file's start, and then where each surveyed range's last whole line ends."""
     cuts = [Cut(0, 0)]
     for survey in surveys:
-        lines, end = survey[file]
+        lines, end, *_ = survey[file]
         cuts.append(Cut(max(end, cuts[-1].offset), cuts[-1].lines + lines))
     return cuts
 
 
 def locate_lines(source: Source, surveys: Sequence[Survey]) -> list[Piece]:
     """Pieces of one file in which every line is a record."""
-    if not surveys:
-        return [whole(source)]
+    return between(source, cuts_of(surveys)) if surveys else [whole(source)]
+
+
+def between(source: Source, cuts: Sequence[Cut]) -> list[Piece]:
     return [
         Piece(source, index, end - start, lines + 1, (Span(start, end),))
-        for index, ((start, lines), (end, _)) in enumerate(pairwise(cuts_of(surveys)))
+        for index, ((start, lines), (end, _)) in enumerate(pairwise(cuts))
     ]
 
 

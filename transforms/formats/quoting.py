@@ -19,6 +19,17 @@ _NONE = np.zeros(0, np.int64)
 _OPENED = re.compile(rb'"(?:[^"]++|"")*+')
 
 
+class Header(NamedTuple):
+    """A table's columns, and how its cells are written."""
+
+    delimiter: str
+    names: tuple[str, ...] = ()
+    bare_quotes: bool = False
+    """Whether quotes are text by default, as in a TSV."""
+    spaced: bool = False
+    """Whether a space after a separator is a part of it, as it is all along the header."""
+
+
 class Quotes(NamedTuple):
     bounds: Ints = _NONE
     """Each opening quote's offset and then its closing one's. The last may be left open."""
@@ -26,19 +37,33 @@ class Quotes(NamedTuple):
     """The closing quotes that something other than the cell's end follows."""
 
 
-def csv_quotes(data: bytes, delimiter: int, *, spaced: bool) -> Quotes:
+def find_quotes(data: bytes, header: Header, *, final: bool, resumed: bool = False) -> Quotes:
+    if b'"' not in data:
+        return Quotes()
+    if header.bare_quotes:
+        return _tsv_quotes(data, len(header.names), final, resumed)
+    return csv_quotes(data, header)
+
+
+def record_ends(data: bytes, bounds: Ints) -> Ints:
+    """The offset after each line feed that is outside the quoted cells."""
+    feeds = np.flatnonzero(np.frombuffer(data, np.uint8) == 10)
+    return np.extract(np.searchsorted(bounds, feeds) % 2 == 0, feeds + 1)
+
+
+def csv_quotes(data: bytes, header: Header) -> Quotes:
     """RFC 4180, where a quote is text in a cell that does not start with one.
 
     `data` starts with a record and ends with a line feed. A run of quotes of even length changes
     nothing. An odd one after a separator opens a cell or closes it, and any other odd one leaves
     none open. So a cell is open when the count of the former since the last of the latter is odd.
     """
-    codes = np.frombuffer(data, np.uint8)
+    codes, delimiter = np.frombuffer(data, np.uint8), ord(header.delimiter)
     quotes = np.flatnonzero(codes == QUOTE)
     first, last = quotes[codes[quotes - 1] != QUOTE], quotes[codes[quotes + 1] != QUOTE]
     odd = (last - first) % 2 == 0
     leads = (codes[first - 1] == delimiter) | (codes[first - 1] == 10)
-    if spaced:
+    if header.spaced:
         leads |= (codes[first - 1] == 32) & (codes[first - 2] == delimiter)
     toggles = np.cumsum(odd & leads)
     inside = (toggles - np.maximum.accumulate(toggles * (odd & ~leads))) % 2 == 1
@@ -53,11 +78,12 @@ def csv_quotes(data: bytes, delimiter: int, *, spaced: bool) -> Quotes:
     return Quotes(bounds, ends[~proper])
 
 
-def tsv_quotes(data: bytes, width: int, *, final: bool) -> Quotes:
+def _tsv_quotes(data: bytes, width: int, final: bool, resumed: bool) -> Quotes:
     """In a TSV a quote is text, unless it wraps a cell that could not be written without quotes.
 
     That is a cell with doubled quotes, or one whose tabs or line ends would break the table's
-    `width` if they were real. Unless `data` is `final`, a cell may close beyond it.
+    `width` if they were real. Unless `data` is `final`, a cell may close beyond it. If it is
+    `resumed`, its first quote is known to open one.
     """
     codes = np.frombuffer(data, np.uint8)
     quotes = np.flatnonzero(codes == QUOTE)
@@ -79,6 +105,6 @@ def tsv_quotes(data: bytes, width: int, *, final: bool) -> Quotes:
             needed = any(line.count(b"\t") != width - 1 for line in lines)
         else:
             needed = False
-        if needed or b'"' in cell:
+        if needed or b'"' in cell or (resumed and not start):
             bounds += start, end
     return Quotes(np.array(bounds, np.int64))

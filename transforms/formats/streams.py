@@ -16,10 +16,6 @@ from lengthwise.transforms.formats.sources import InputFile
 Chunk = tuple[bytes, int]
 """Some data, and how many bytes of the file it used up."""
 
-# What cannot be decoded becomes a lone surrogate, and so invalid UTF-8 in that one record.
-_MARK = "lengthwise.mark"
-codecs.register_error(_MARK, lambda error: ("\udc80", getattr(error, "end", 0)))
-
 
 @contextlib.contextmanager
 def opened(file: InputFile) -> Iterator[IO[bytes]]:
@@ -91,7 +87,9 @@ def in_utf8(raw: Iterator[Chunk], path: str, encoding: str | None) -> Iterator[C
 
 
 def _transcoded(raw: Iterator[Chunk], path: str, encoding: str) -> Iterator[Chunk]:
-    decoder = codecs.getincrementaldecoder(encoding)(_MARK)
+    # What cannot be decoded becomes a lone surrogate, and so invalid UTF-8 in that one record.
+    errors = "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
+    decoder = codecs.getincrementaldecoder(encoding)(errors)
     try:
         for index, (data, used) in enumerate(raw):
             if not index and data.startswith(codecs.BOM_UTF8):
@@ -99,7 +97,7 @@ def _transcoded(raw: Iterator[Chunk], path: str, encoding: str) -> Iterator[Chun
             yield decoder.decode(data).encode(errors="surrogatepass"), used
         yield decoder.decode(b"", final=True).encode(errors="surrogatepass"), 0
     except UnicodeError as error:
-        advice = f", such as {encoding}-le" if encoding in ("utf-16", "utf-32") else ""
         raise InputError(
-            f"{path} cannot be read as {encoding} ({error}): give another --encoding{advice}."
+            f"{path} cannot be read as {encoding} ({error}): give another --encoding. "
+            "UTF-16 with no BOM is utf-16-le or utf-16-be."
         ) from error

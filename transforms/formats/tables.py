@@ -1,6 +1,6 @@
 """CSV and TSV. Every cell is text as it was typed: no type is inferred."""
 
-from bisect import bisect_left
+import codecs
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain, groupby
 
@@ -8,104 +8,153 @@ import numpy as np
 
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field
-from lengthwise.transforms.formats import cells, limits, lines
+from lengthwise.transforms.formats import cells, limits, lines, quoting, streams
 from lengthwise.transforms.formats.batch import Rows
-from lengthwise.transforms.formats.headers import Layout, positions, read_header
-from lengthwise.transforms.formats.lines import Block
+from lengthwise.transforms.formats.headers import positions, read_header
+from lengthwise.transforms.formats.lines import Passage
 from lengthwise.transforms.formats.pieces import (
+    Cut,
+    LineCount,
     Piece,
     Survey,
-    at_lines,
+    between,
     count_lines,
     cuts_of,
-    survey_lines,
+    share,
     whole,
 )
-from lengthwise.transforms.formats.quoting import Quotes, csv_quotes, tsv_quotes
+from lengthwise.transforms.formats.quoting import Header, Quotes
 from lengthwise.transforms.formats.sources import Source
 
-survey = survey_lines
+_SMALL_READ = 1 << 17
+_REOPENED = b'"\n'
+"""Put before some lines, it makes them start inside a quoted cell."""
 
-_HEADER_READ = 1 << 17
-_STEPS_PER_PIECE = 16
+
+def survey(source: Source, index: int) -> Survey:
+    """The rows' lines that start in one range, read both as outside a quoted cell and as inside."""
+    header, body = read_header(source, lines.passages(whole(source), _SMALL_READ), ())
+    above = max(next(body).first_line - 1, 0)
+    top = _after(source, 0, above, source.size)
+    start, end = (
+        max(top, _line_start(source, at)) for at in share(source.size, index, source.pieces)
+    )
+    own = _text(source, start, end)
+    count = count_lines(own) + (0 if index else above)
+    if b'"' not in own:
+        return (LineCount(count, end),)
+    # Whether a TSV's quote opens a cell depends on what follows. Decoding can halve the bytes.
+    ahead = 2 * quoting.TSV_CELL_BYTES if header.bare_quotes else 0
+    text = own + _text(source, end, _line_start(source, end + ahead))
+    outside = quoting.find_quotes(text, header, final=True).bounds
+    resumed = _REOPENED + text
+    inside = quoting.find_quotes(resumed, header, final=True, resumed=True).bounds - len(_REOPENED)
+    ends_quoted = tuple(bool(np.searchsorted(it, len(own)) % 2) for it in (outside, inside))
+    first = None
+    if len(ends := quoting.record_ends(own, inside)):
+        passed = own.count(b"\n", 0, ends[0])
+        first = Cut(_after(source, start, passed, end), passed)
+    return (LineCount(count, end, ends_quoted, first),)
 
 
 def locate(source: Source, surveys: Sequence[Survey]) -> list[Piece]:
-    """Only a pass over the quotes from the file's start can tell which lines start a record."""
+    """Moves each cut that falls inside a quoted cell on to the next record."""
     if not surveys:
         return [whole(source)]
     cuts = cuts_of(surveys)
-    step = source.size // (len(surveys) * _STEPS_PER_PIECE) + 1
-    layout, body = read_header(source, lines.blocks(whole(source), step), ())
-    starts = [block.first_line - 1 for _, block in _records(source.path, layout, body)]
-    starts.append(cuts[-1].lines)
-    return at_lines(source, [0, *(starts[bisect_left(starts, at)] for _, at in cuts[1:])], [cuts])
+    quoted = list(accumulate(surveys, lambda was, it: it[0].ends_quoted[was], initial=False))
+    for at in reversed(range(len(surveys))):
+        if quoted[at]:
+            first = surveys[at][0].first_record
+            cuts[at] = Cut(first.offset, cuts[at].lines + first.lines) if first else cuts[at + 1]
+    return between(source, cuts)
+
+
+def _line_start(source: Source, offset: int) -> int:
+    """The first from `offset` on. The search ends within a line that is too long to be read."""
+    stop = min(offset + 2 * limits.RECORD_BYTES, source.size)
+    return offset and _after(source, offset - 1, 1, stop)
+
+
+def _after(source: Source, start: int, count: int, stop: int) -> int:
+    """The offset after `count` line feeds from `start`, or `stop` if that comes first."""
+    for data, size in streams.chunks(source.files[0], _SMALL_READ, start, stop):
+        if (found := count_lines(data)) >= count:
+            return start + size - len(data.split(b"\n", count)[-1])
+        start, count = start + size, count - found
+    return stop
+
+
+def _text(source: Source, start: int, end: int) -> bytes:
+    raw = streams.chunks(source.files[0], limits.BATCH_BYTES, start, end)
+    text = b"".join(data for data, _ in streams.in_utf8(raw, source.path, source.encoding))
+    text = text if start else text.removeprefix(codecs.BOM_UTF8)
+    return text + b"\n" if text and not text.endswith(b"\n") else text
 
 
 def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[Rows]:
     size = min(size, limits.OBJECT_BYTES)
     wanted = [field.path for field in fields]
     tables = (_opened(piece, wanted, size) for piece in pieces)
-    for layout, run in groupby(tables, lambda table: table[1]):
-        columns = [positions(layout.names, name)[0] for name in wanted]
+    for header, run in groupby(tables, lambda table: table[1]):
+        columns = [positions(header.names, name)[0] for name in wanted]
         found = (
-            ((path, quotes), block)
+            ((path, quotes), passage)
             for path, _, body in run
-            for quotes, block in _records(path, layout, body)
+            for quotes, passage in _records(path, header, body)
         )
         for group in lines.grouped(found, size):  # Small files are cut up together.
-            data, rows = lines.joined([(path, block) for (path, _), block in group])
-            shifts = accumulate((len(block.data) for _, block in group), initial=0)
+            data, rows = lines.joined([(path, passage) for (path, _), passage in group])
+            shifts = accumulate((len(passage.data) for _, passage in group), initial=0)
             shifted = [
                 (quotes.bounds + shift, quotes.stray + shift)
                 for ((_, quotes), _), shift in zip(group, shifts, strict=False)
             ]
             quotes = Quotes(*map(np.concatenate, zip(*shifted, strict=True)))
-            yield cells.cut(data, quotes, rows, layout, columns)
+            yield cells.cut(data, quotes, rows, header, columns)
 
 
-def _opened(piece: Piece, wanted: Sequence[str], size: int) -> tuple[str, Layout, Iterator[Block]]:
-    source, blocks = piece.source, lines.blocks(piece, size)
+def _opened(
+    piece: Piece, wanted: Sequence[str], size: int
+) -> tuple[str, Header, Iterator[Passage]]:
+    source, passages = piece.source, lines.passages(piece, size)
     if piece.index == 0:
-        return source.path, *read_header(source, blocks, wanted)
-    layout, _ = read_header(source, lines.blocks(whole(source), _HEADER_READ), wanted)
-    return source.path, layout, blocks
+        return source.path, *read_header(source, passages, wanted)
+    header, _ = read_header(source, lines.passages(whole(source), _SMALL_READ), wanted)
+    return source.path, header, passages
 
 
-def _records(path: str, layout: Layout, blocks: Iterator[Block]) -> Iterator[tuple[Quotes, Block]]:
-    """The same lines in blocks that end where a record does, each with its quoted cells."""
-    held: list[Block] = []
+def _records(
+    path: str, header: Header, passages: Iterator[Passage]
+) -> Iterator[tuple[Quotes, Passage]]:
+    """The same lines in passages that end where a record does, each with its quoted cells."""
+    held: list[Passage] = []
     size = wait = 0
-    for block in chain(blocks, [None]):
-        if block is not None:
-            held.append(block)
-            size += len(block.data)
-        if not held or (block is not None and size < wait):
+    for passage in chain(passages, [None]):
+        if passage is not None:
+            held.append(passage)
+            size += len(passage.data)
+        if not held or (passage is not None and size < wait):
             continue
         texts, (line, *_), counts, used = zip(*held, strict=True)
         data, total = b"".join(texts), sum(counts)
         del texts, held[:]
-        quotes, end = _whole_records(path, layout, data, line, final=block is None)
+        quotes, end = _whole_records(path, header, data, line, final=passage is None)
         rest, size = data[end:], len(data) - end
         count = total - count_lines(rest)
-        yield quotes, Block(data[:end], line, count, sum(used))
+        yield quotes, Passage(data[:end], line, count, sum(used))
         if size > limits.RECORD_BYTES:
             raise limits.too_large(path, line + count, ", so a quote is probably never closed")
-        held = [Block(rest, line + count, total - count, 0)] if rest else []
-        # Doubling keeps a long record from being scanned once for each of its blocks.
+        held = [Passage(rest, line + count, total - count, 0)] if rest else []
+        # Doubling keeps a long record from being scanned once for each of its passages.
         wait = min(2 * size, limits.RECORD_BYTES + 1)
 
 
 def _whole_records(
-    path: str, layout: Layout, data: bytes, first_line: int, *, final: bool
+    path: str, header: Header, data: bytes, first_line: int, *, final: bool
 ) -> tuple[Quotes, int]:
     """The quotes of the whole records in `data`, and where those end."""
-    if b'"' not in data:
-        return Quotes(), len(data)
-    if layout.bare_quotes:
-        bounds, stray = tsv_quotes(data, len(layout.names), final=final)
-    else:
-        bounds, stray = csv_quotes(data, ord(layout.delimiter), spaced=layout.spaced)
+    bounds, stray = quoting.find_quotes(data, header, final=final)
 
     def unclosed(start: int) -> InputError:
         line = first_line + data.count(b"\n", 0, start)

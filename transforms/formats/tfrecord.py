@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field
-from lengthwise.transforms.formats import examples, limits, selectors, signatures, streams
+from lengthwise.transforms.formats import examples, limits, magic, selectors, streams
 from lengthwise.transforms.formats.batch import Fault, Gatherer, Rows
 from lengthwise.transforms.formats.framing import FOOTER, HEADER, checksum
 from lengthwise.transforms.formats.pieces import Piece
@@ -79,7 +79,7 @@ def _records(file: InputFile, size: int) -> Iterator[tuple[list[bytes], int]]:
 
 def _damaged(path: str, number: int, data: bytes) -> InputError:
     if number == 1:
-        signatures.check_signature(path, data)
+        magic.check_magic(path, data)
     return InputError(
         f"{path} is damaged or is not a TFRecord file: record {number} has a bad checksum."
     )

@@ -45,6 +45,7 @@ def test_long_pairs_stay_few():
     [
         "\ufefflength,count\r\n3,10\r\n7,2\r\n",
         "length;count\n3;10\n7;2",
+        'count\r"length" |  "count"\r3|"10"\r7|2',
         "length\tcount\n3\t10\n7\t2\n",
         ' COUNT , "length"\n10, 3\n\n,\n2 ,7\n',
         "Lengths, and their count\n\nlength,count\n0,0\n3,4\n7,2\n3,6\n",
@@ -65,6 +66,7 @@ def test_files_are_read_as_people_save_them(text):
         (b"length,count\n3,1,250\n", "line 2: the header has 2 cells, this row 3"),
         (b"length;count\n\n3;1.250\n", "line 3: '1.250' in the column 'count' is ambiguous"),
         (b"length,count\n3,5\nTotal,5\n", "line 3: 'Total' in the column 'length' is not a plain"),
+        (b'length,count\n3,5\n"4,5\n', "line 3: a quote is never closed"),
         (b"length,count\n3,-5\n", "line 2: '-5'"),
         (b"length,count\n3.5,5\n", "line 2: '3.5' .* not a whole number"),
         (b"length,count\n0,5\n", "line 2: a length of 0"),

@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.formats import reading, sources
+from lengthwise.transforms.spec import Spec, fields_of
 
 CLEAN = 'text,label\n"a, b",NA\nnull,007\n'
 ROWS = [{"text": b"a, b", "label": b"NA"}, {"text": b"null", "label": b"007"}]
@@ -55,6 +57,45 @@ def test_any_text_is_read_as_python_does_or_not_silently(load, save, body):
     assert len(result.rejects) == sum(len(row) != 2 for row in rows)
 
 
+@settings(seeded, max_examples=400)
+@given(
+    st.sampled_from([("a.csv", "x,y\n"), ("a.tsv", "x\ty\n"), ("a.tsv", "x\n"), ("a.csv", "")]),
+    st.lists(st.sampled_from(["a", '"', '"', '"\n', '\n"', "\n", "\r\n", ",", "\t"]), max_size=30),
+    st.integers(2, 20),
+)
+def test_where_a_table_is_cut_changes_nothing(load, save, table, parts, size):
+    name, header = table
+    path = save(name, "\ufeff" + header + "".join(parts))
+    options = {"text": "x"} | ({} if header else {"columns": "x,y"})
+
+    def outcome(piece_bytes):
+        try:
+            result = load(path, piece_bytes=piece_bytes, **options)
+        except InputError as error:
+            return str(error)
+        return result.rows, result.lines, result.rejects
+
+    assert outcome(size) == outcome(None)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+def test_pieces_are_located_without_the_file(save, monkeypatch, name):
+    texts = [f'{at} "é"' + "\nmore" * (at % 40) for at in range(200)]
+    delimiter, text = "," if name == "a.csv" else "\t", io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows([("n", "text"), *enumerate(texts)])
+    path = save(name, ('A "title\n' + text.getvalue()).encode("cp1252"))
+    monkeypatch.setattr(sources, "PIECE_BYTES", 500)
+    spec = Spec(inputs=[path], output="/nowhere", skip_rows=1, encoding="cp1252")
+    (source,) = sources.list_sources(spec)
+    surveys = [reading.survey(source, at) for at in range(source.pieces)]
+    away = path.rename(path.with_name("away"))
+    pieces = reading.locate(source, surveys)
+    away.rename(path)
+    assert max(piece.size for piece in pieces) < 750
+    batches = [batch for piece in pieces for batch in reading.read([piece], fields_of(spec))]
+    assert [it.decode() for batch in batches for it in batch.columns["text"].to_pylist()] == texts
+
+
 def test_csv_spectrum(load, shared):
     paths = sorted((shared / "csv-spectrum").glob("*.csv"))
     assert paths
@@ -76,6 +117,7 @@ def test_csv_spectrum(load, shared):
         ("text\tlabel\na, b\tNA\nnull\t007\n", {"delimiter": "tab"}),
         (CLEAN.replace("text,label", " Text , LABEL ").replace(",NA", ", NA "), {}),
         (CLEAN.replace("label", "label,,"), {}),
+        (CLEAN.replace("text,label", '"text\n","label"'), {}),
         ('label, text\nNA, "a, b"\n007, null\n', {}),
         ('Reviews "2024\n\n' + CLEAN, {"skip_rows": 1}),
         (CLEAN.partition("\n")[2], {"columns": "text,label"}),
@@ -96,6 +138,7 @@ def test_untidy_tables_give_the_clean_rows(load, save, data, options):
         ("text,label,text\na,b,c\n", "2 columns called 'text'"),
         ('text,label\na,b\n"open,b\nc,d\n', r"a\.csv:3: a quote"),
         ('text,label\n"open,b\nc,d\n"e",f\n', r"a\.csv:2: a quote"),
+        ('"text"s,label\na,b\n', r"a\.csv:1: this line cannot be read as a header"),
         ('text,label\r"a\nb",c\r', "CR alone"),
         ("text,label,é\n".encode("cp1252"), "--encoding"),
     ],

@@ -77,6 +77,13 @@ def test_an_undecodable_byte_costs_one_line(load, save, tokenizer):
     assert (result["text"], result.rejected) == (["café".encode()], [(2, "invalid_utf8")])
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_half_a_character_costs_one_line(load, save, encoding):
+    data = "a\ud83d\nb\ufffd\n".encode(encoding, "surrogatepass")
+    result = load(save("a", data), encoding=encoding)
+    assert (result["text"], result.rejected) == (["b\ufffd".encode()], [(1, "invalid_utf8")])
+
+
 def tar():
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:

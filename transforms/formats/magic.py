@@ -1,14 +1,13 @@
 """Refuses files that are plainly not text, which would otherwise be misread without a word."""
 
-import codecs
 import re
 
 from lengthwise.transforms.errors import InputError
 
-HEAD_BYTES = 4096
+_HEAD_BYTES = 4096
 
 _UNPACK = "unpack it first"
-_SIGNATURES = {
+_KINDS = {
     rb"\x1f\x8b\x08": "a gzip file: give it a name that ends in .gz",
     rb"BZh[1-9]1AY&SY": "a bzip2 file: give it a name that ends in .bz2",
     rb"\x28\xb5\x2f\xfd": "a zstd file: give it a name that ends in .zst",
@@ -20,45 +19,31 @@ _SIGNATURES = {
     rb"%PDF-\d\.\d[\r\n]": "a PDF file: save it as text",
     rb"version https://git-lfs\.github\.com/": "a Git LFS pointer: fetch it with `git lfs pull`",
 }
-_SIGNATURE = re.compile(b"|".join(b"(%s)" % pattern for pattern in _SIGNATURES))
+_MAGIC = re.compile(b"|".join(b"(%s)" % pattern for pattern in _KINDS))
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\v\f\r\x1b"))
 
 
-def check_signature(path: str, data: bytes) -> None:
-    if match := _SIGNATURE.match(data):
+def check_magic(path: str, data: bytes) -> None:
+    if match := _MAGIC.match(data):
         assert match.lastindex
-        raise InputError(f"{path} is {list(_SIGNATURES.values())[match.lastindex - 1]}.")
+        raise InputError(f"{path} is {list(_KINDS.values())[match.lastindex - 1]}.")
 
 
 def check_text(path: str, data: bytes) -> None:
     """`data` is the start of the file. A stray NUL or bad byte passes: that is one record's."""
-    check_signature(path, data)
-    head = data[:HEAD_BYTES]
-    if b"\0" not in head:
+    check_magic(path, data)
+    head = data[:_HEAD_BYTES]
+    if not (nuls := head.count(0)):
         return
-    if encoding := _wide_encoding(head):
-        raise InputError(f"{path} is not UTF-8: it looks as if it needs --encoding {encoding}.")
     controls = len(head) - len(head.translate(None, _CONTROLS))
-    if controls > max(8, len(head) // 20) and "\ufffd" in head.decode(errors="replace")[:-1]:
+    binary = controls > max(8, len(head) // 20) and "\ufffd" in head.decode(errors="replace")[:-1]
+    # No UTF-8 starts with these bytes, or has a NUL for nearly every space and line feed.
+    if binary or head[0] >= 0xFE or nuls >= max(2, 0.8 * (head.count(b" ") + head.count(b"\n"))):
         raise InputError(
-            f"{path} is not text: leave it out, or name its --format or its --encoding."
+            f"{path} holds NUL bytes, so it is not text in UTF-8: leave it out, name its --format, "
+            "or, if it is UTF-16, give --encoding utf-16 (with no BOM, --encoding utf-16-le or "
+            "--encoding utf-16-be)."
         )
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # In any script, UTF-16 puts a NUL beside every space and line feed.
-    gaps = head.count(b" ") + head.count(b"\n")
-    widened = max(
-        head.count(b" \0") + head.count(b"\n\0"), head.count(b"\0 ") + head.count(b"\0\n")
-    )
-    if widened >= max(2, 0.9 * gaps) or head.count(0) >= max(3, 0.45 * len(head)):
-        bits = 32 if head.count(0) > 0.6 * len(head) else 16
-        return f"utf-{bits}-{'le' if head[1::2].count(0) > head[::2].count(0) else 'be'}"
-    return None
 
 
 def check_line_ends(path: str, data: bytes) -> None:

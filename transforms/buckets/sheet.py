@@ -1,19 +1,20 @@
 """Small CSV files of numbers, as people and spreadsheets save them."""
 
-import csv
-import io
+import codecs
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Self, TypeVar
 
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.formats import cells, headers, quoting
 
 _T = TypeVar("_T")
 
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)
+_ROUND_QUOTES = re.compile(r'(?<![^,;\t|\n]) +(?=")|(?<=") +(?=[,;\t|\n])')
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 
@@ -25,7 +26,7 @@ def load(path: str) -> bytes:
 
 
 @dataclass(frozen=True)
-class Table:
+class Sheet:
     source: str
     header: tuple[str, ...]
     lines: list[int]
@@ -35,29 +36,37 @@ class Table:
     def parse(cls, data: bytes, source: str, key: str) -> Self:
         """Reads the rows below the header, which is the first row to name the column `key`."""
         try:
-            text = data.decode("utf-8-sig")
+            lines = [line.decode() for line in data.removeprefix(codecs.BOM_UTF8).splitlines()]
         except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
+            line = data.count(b"\n", 0, data.find(error.object)) + 1
             raise InputError(f"{source}, line {line}: not UTF-8; save the file as such.") from None
-        for delimiter in ",;\t|":
-            records = _records(text, delimiter, source)
-            for _, header in records:
-                if len(header) > 1 and key in map(str.lower, header):
-                    return cls._below(header, list(records), source)
+        for above, delimiter in headers.lines_naming(key, lines):
+            text, style = "\n".join([*lines[above:], ""]), quoting.Header(delimiter)
+            data = _ROUND_QUOTES.sub("", text).encode()
+            bounds = quoting.csv_quotes(data, style).bounds
+            if len(bounds) % 2:
+                line = above + data.count(b"\n", 0, bounds[-1]) + 1
+                raise InputError(f"{source}, line {line}: a quote is never closed.")
+            (_, header), *records = (
+                (above + at + 1, [cell.strip() for cell in row])
+                for at, row in cells.texts(data, style, bounds)
+            )
+            if len(header) > 1 and key in map(str.lower, header):
+                return cls._below(header, [it for it in records if any(it[1])], source)
         raise InputError(f"{source} has no header row with a `{key}` column and another beside it.")
 
     @classmethod
     def _below(cls, header: list[str], records: list[tuple[int, list[str]]], source: str) -> Self:
         named = [index for index, name in enumerate(header) if name]
-        for line, cells in records:
-            if len(cells) != len(header):
+        for line, row in records:
+            if len(row) != len(header):
                 raise InputError(
                     f"{source}, line {line}: the header has {len(header)} cells, "
-                    f"this row {len(cells)}."
+                    f"this row {len(row)}."
                 )
-        rows = [cells for _, cells in records]
+        rows = [row for _, row in records]
         if len(named) < len(header):  # A margin, or the index that pandas writes.
-            rows = [[cells[index] for index in named] for cells in rows]
+            rows = [[row[index] for index in named] for row in rows]
         return cls(source, tuple(filter(None, header)), [line for line, _ in records], rows)
 
     def find(self, name: str) -> int:
@@ -87,8 +96,8 @@ class Table:
     def _convert(self, column: int, convert: Callable[[str], _T]) -> list[_T]:
         values: list[_T] = []
         try:
-            for cells in self.rows:
-                values.append(convert(cells[column]))
+            for row in self.rows:
+                values.append(convert(row[column]))
         except ValueError as error:
             name, cell = self.header[column], self.rows[len(values)][column]
             raise self.fault(len(values), f"{cell!r} in the column {name!r} {error}") from None
@@ -99,14 +108,3 @@ def _decimal(cell: str) -> Decimal:
     if not _NUMBER.fullmatch(cell):
         raise ValueError("is not a plain number such as 1250 or 0.25, with no sign or separator")
     return Decimal(cell)
-
-
-def _records(text: str, delimiter: str, source: str) -> Iterator[tuple[int, list[str]]]:
-    """The line number and the cells of each row that is not blank."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for record in reader:
-            if any(cells := [cell.strip() for cell in record]):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise InputError(f"{source}, line {reader.line_num}: {error}.") from None
