@@ -1,10 +1,10 @@
 """Small CSV files of numbers, as people and spreadsheets save them."""
 
-import codecs
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import compress
 from typing import Self, TypeVar
 
 from lengthwise.transforms import storage
@@ -36,9 +36,9 @@ class Sheet:
     def parse(cls, data: bytes, source: str, key: str) -> Self:
         """Reads the rows below the header, which is the first row to name the column `key`."""
         try:
-            lines = [line.decode() for line in data.removeprefix(codecs.BOM_UTF8).splitlines()]
+            lines = re.split(r"\r\n?|\n", data.decode("utf-8-sig"))
         except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, data.find(error.object)) + 1
+            line = data.count(b"\n", 0, error.start) + 1
             raise InputError(f"{source}, line {line}: not UTF-8; save the file as such.") from None
         for above, delimiter in headers.lines_naming(key, lines):
             text, style = "\n".join([*lines[above:], ""]), quoting.Header(delimiter)
@@ -57,16 +57,14 @@ class Sheet:
 
     @classmethod
     def _below(cls, header: list[str], records: list[tuple[int, list[str]]], source: str) -> Self:
-        named = [index for index, name in enumerate(header) if name]
         for line, row in records:
             if len(row) != len(header):
                 raise InputError(
                     f"{source}, line {line}: the header has {len(header)} cells, "
                     f"this row {len(row)}."
                 )
-        rows = [row for _, row in records]
-        if len(named) < len(header):  # A margin, or the index that pandas writes.
-            rows = [[row[index] for index in named] for row in rows]
+        # A column with no name is a margin, or the index that pandas writes.
+        rows = [list(compress(row, header)) for _, row in records]
         return cls(source, tuple(filter(None, header)), [line for line, _ in records], rows)
 
     def find(self, name: str) -> int:

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 
+import numpy as np
+
 from lengthwise.transforms.errors import InputError
-from lengthwise.transforms.formats import cells, magic
+from lengthwise.transforms.formats import cells
 from lengthwise.transforms.formats.lines import Passage
 from lengthwise.transforms.formats.quoting import Header, csv_quotes, record_ends
 from lengthwise.transforms.formats.selectors import missing_column
@@ -99,23 +101,14 @@ def _head(passages: Iterator[Passage], skip: int) -> Passage:
 
 def _named(path: str, head: Passage, header: Header) -> tuple[Header, Passage]:
     """`header` with the names in the first record of `head`, and the rest of `head`."""
-    data, place = head.data, f"{path}:{head.first_line}"
+    data = head.data
     size = data.index(b"\n") + 1
     if b'"' in data[:size]:
         size = int(next(iter(record_ends(data, csv_quotes(data, header).bounds)), size))
     try:
         names = _names(data[:size], header)
-    except UnicodeError:
-        raise InputError(
-            f"{place}: the header is not UTF-8, so name the file's --encoding."
-        ) from None
-    if re.search(rb"\r[^\r\n]", data[:size]):
-        raise magic.carriage_returns(path)
-    if not names:
-        raise InputError(
-            f"{place}: this line cannot be read as a header, for a quote is not properly closed: "
-            "see --skip-rows, --columns and --delimiter."
-        )
+    except ValueError as error:
+        raise InputError(f"{path}:{head.first_line}: {error}.") from None
     lines = data.count(b"\n", 0, size)
     body = Passage(data[size:], head.first_line + lines, head.lines - lines, head.size)
     return header._replace(names=names), body
@@ -124,11 +117,21 @@ def _named(path: str, head: Passage, header: Header) -> tuple[Header, Passage]:
 @lru_cache(1)  # Small files mostly share their header.
 def _names(record: bytes, header: Header) -> tuple[str, ...]:
     bounds, stray = csv_quotes(record, header)
+    returns = [found.start() for found in re.finditer(rb"\r[^\r\n]", record)]
+    if not (np.searchsorted(bounds, returns) % 2).all():
+        raise ValueError("its lines end in CR alone, so save it with LF or CRLF")
     if len(bounds) % 2 or len(stray):
         if header.delimiter != "\t" or record.count(b"\n") > 1:
-            return ()
-        bounds = bounds[:0]
-    return tuple(cells.texts(record, header, bounds)[0][1])
+            raise ValueError(
+                "this line cannot be read as a header, for a quote is not properly closed: "
+                "see --skip-rows, --columns and --delimiter"
+            )
+        pairs = bounds[: len(bounds) // 2 * 2].reshape(-1, 2)
+        bounds = pairs[~np.isin(pairs[:, 1], stray)].ravel()  # In a TSV the others are text.
+    try:
+        return tuple(cells.texts(record, header, bounds)[0][1])
+    except UnicodeError:
+        raise ValueError("the header is not UTF-8, so name the file's --encoding") from None
 
 
 def _advice(head: Passage, column: str, delimiter: str) -> str:

@@ -48,8 +48,4 @@ def check_text(path: str, data: bytes) -> None:
 
 def check_line_ends(path: str, data: bytes) -> None:
     if b"\n" not in data and data.count(b"\r") >= 3:
-        raise carriage_returns(path)
-
-
-def carriage_returns(path: str) -> InputError:
-    return InputError(f"{path} ends its lines with CR alone: save it with LF or CRLF.")
+        raise InputError(f"{path} ends its lines with CR alone: save it with LF or CRLF.")

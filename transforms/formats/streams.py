@@ -83,10 +83,9 @@ def _decompressed(file: InputFile, raw: IO[bytes], codec: str, size: int) -> Ite
 
 
 def in_utf8(raw: Iterator[Chunk], path: str, encoding: str | None) -> Iterator[Chunk]:
-    return raw if encoding is None else _transcoded(raw, path, encoding)
-
-
-def _transcoded(raw: Iterator[Chunk], path: str, encoding: str) -> Iterator[Chunk]:
+    if encoding is None:
+        yield from raw
+        return
     # What cannot be decoded becomes a lone surrogate, and so invalid UTF-8 in that one record.
     errors = "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
     decoder = codecs.getincrementaldecoder(encoding)(errors)

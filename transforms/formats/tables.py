@@ -9,7 +9,7 @@ import numpy as np
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field
 from lengthwise.transforms.formats import cells, limits, lines, quoting, streams
-from lengthwise.transforms.formats.batch import Rows
+from lengthwise.transforms.formats.batch import Ints, Rows
 from lengthwise.transforms.formats.headers import positions, read_header
 from lengthwise.transforms.formats.lines import Passage
 from lengthwise.transforms.formats.pieces import (
@@ -46,15 +46,26 @@ def survey(source: Source, index: int) -> Survey:
     # Whether a TSV's quote opens a cell depends on what follows. Decoding can halve the bytes.
     ahead = 2 * quoting.TSV_CELL_BYTES if header.bare_quotes else 0
     text = own + _text(source, end, _line_start(source, end + ahead))
-    outside = quoting.find_quotes(text, header, final=True).bounds
-    resumed = _REOPENED + text
-    inside = quoting.find_quotes(resumed, header, final=True, resumed=True).bounds - len(_REOPENED)
-    ends_quoted = tuple(bool(np.searchsorted(it, len(own)) % 2) for it in (outside, inside))
-    first = None
-    if len(ends := quoting.record_ends(own, inside)):
-        passed = own.count(b"\n", 0, ends[0])
-        first = Cut(_after(source, start, passed, end), passed)
-    return (LineCount(count, end, ends_quoted, first),)
+
+    def bounds(first: int, stop: int, quoted: bool) -> Ints:
+        """Of the quoted cells in the lines from `first` to `stop`."""
+        before = _REOPENED * quoted
+        part = before + text[first : text.find(b"\n", stop + ahead - 1) + 1 or None]
+        found = quoting.find_quotes(part, header, final=True, resumed=quoted).bounds
+        return found[found < len(before) + stop - first] - len(before)
+
+    # The last few lines mostly end alike however they start, and the first few mostly end a record.
+    few = limits.BATCH_BYTES // 16
+    for first in (own.rfind(b"\n", 0, -few) + 1, 0):
+        ends_quoted = tuple(len(bounds(first, len(own), it)) % 2 == 1 for it in (False, True))
+        if ends_quoted[0] == ends_quoted[1]:
+            break
+    for stop in (own.find(b"\n", few) + 1 or len(own), len(own)):
+        if len(ends := quoting.record_ends(own[:stop], bounds(0, stop, True))):
+            passed = own.count(b"\n", 0, ends[0])
+            record = Cut(_after(source, start, passed, end), passed)
+            return (LineCount(count, end, ends_quoted, record),)
+    return (LineCount(count, end, ends_quoted),)
 
 
 def locate(source: Source, surveys: Sequence[Survey]) -> list[Piece]:

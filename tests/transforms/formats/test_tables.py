@@ -62,15 +62,16 @@ def test_any_text_is_read_as_python_does_or_not_silently(load, save, body):
     st.sampled_from([("a.csv", "x,y\n"), ("a.tsv", "x\ty\n"), ("a.tsv", "x\n"), ("a.csv", "")]),
     st.lists(st.sampled_from(["a", '"', '"', '"\n', '\n"', "\n", "\r\n", ",", "\t"]), max_size=30),
     st.integers(2, 20),
+    st.sampled_from([16, 48, 1000]),
 )
-def test_where_a_table_is_cut_changes_nothing(load, save, table, parts, size):
+def test_where_a_table_is_cut_changes_nothing(load, save, table, parts, size, batch):
     name, header = table
     path = save(name, "\ufeff" + header + "".join(parts))
     options = {"text": "x"} | ({} if header else {"columns": "x,y"})
 
     def outcome(piece_bytes):
         try:
-            result = load(path, piece_bytes=piece_bytes, **options)
+            result = load(path, piece_bytes=piece_bytes, batch_bytes=batch, **options)
         except InputError as error:
             return str(error)
         return result.rows, result.lines, result.rejects
@@ -117,6 +118,7 @@ def test_csv_spectrum(load, shared):
         ("text\tlabel\na, b\tNA\nnull\t007\n", {"delimiter": "tab"}),
         (CLEAN.replace("text,label", " Text , LABEL ").replace(",NA", ", NA "), {}),
         (CLEAN.replace("label", "label,,"), {}),
+        ('"text"\t"5" nail\tlabel\t"a\rb"\na, b\t\tNA\t\nnull\t\t007\t\n', {}),
         (CLEAN.replace("text,label", '"text\n","label"'), {}),
         ('label, text\nNA, "a, b"\n007, null\n', {}),
         ('Reviews "2024\n\n' + CLEAN, {"skip_rows": 1}),
