@@ -3,7 +3,7 @@
 import hashlib
 
 from lengthwise.transforms import storage
-from lengthwise.transforms.errors import DamagedError
+from lengthwise.transforms.errors import DamagedError, UnreachableError
 from lengthwise.transforms.workspace import StoredFile
 
 _CHUNK = 1 << 20
@@ -19,6 +19,8 @@ def check(path: str, stored: StoredFile) -> None:
                 size += len(chunk)
     except FileNotFoundError:
         raise DamagedError(f"{path} is missing.") from None
+    except UnreachableError:
+        raise
     except OSError as error:
         raise DamagedError(f"{path} cannot be read: {error.strerror or error}.") from None
     if size != stored.size:

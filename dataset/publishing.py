@@ -5,6 +5,9 @@ and stages the version's folder under `tmp/RUN`. Then it creates `versions/N/run
 which one run alone can do. From there on the staged folder is complete and stays, so whoever comes
 next can finish the copy, manifest last. Every other run for N or less has lost, dead or alive, and
 its files can go.
+
+A rollback stages its manifest and then checks that the version it restores still exists. Pruning
+removes manifests and then reads the staged ones. So of the two, at least one sees the other.
 """
 
 import os
@@ -23,6 +26,7 @@ from lengthwise.transforms.errors import BusyError, DamagedError, InputError
 
 _CLAIM = "run"
 _LOCK = ".lock"
+_LOCKED = b"locked"
 _RUN = r"\d{6,}-[0-9a-f]{12}"
 _OWN_NAMES = {"versions": r"\d{6,}", "data": _RUN, "tmp": _RUN}
 
@@ -34,7 +38,7 @@ def check_ownership(root: str) -> None:
             f"{root}: TensorFlow cannot read or write s3://, so build to a local folder or gs:// "
             "and copy the dataset, which can be moved; inputs may be on s3://."
         )
-    if storage.filesystem(root).isfile(root):
+    if storage.kind(root) == "file":
         raise InputError(f"{root} is a file; give -o a new or empty folder.")
     if layout.latest_number(root) is not None:
         with suppress(DamagedError):  # A newer format is refused. A damaged one can be built over.
@@ -45,7 +49,7 @@ def check_ownership(root: str) -> None:
         if name != _LOCK and not (
             name in _OWN_NAMES
             and all(re.fullmatch(_OWN_NAMES[name], child) for child in storage.names(folder))
-            and (name != "versions" or all(map(_claimant, _version_folders(root))))
+            and (name != "versions" or None not in map(_claimant, _version_folders(root)))
         ):
             raise InputError(
                 f"{root} holds files that are not a Lengthwise dataset's, such as {name!r}; "
@@ -71,7 +75,9 @@ def exclusive(root: str) -> Iterator[None]:
         raise BusyError(f"Another run is writing to {root}; try again when it has ended.") from None
     try:
         for run in _runs(root):
-            wind_up(root, run)
+            if _is_over(root, run):
+                _drop_empty_claim(root, number_of(run))
+                wind_up(root, run)
         yield
     finally:
         if not layout.folder_numbers(root):
@@ -82,6 +88,21 @@ def exclusive(root: str) -> Iterator[None]:
         lock.release()
 
 
+def _is_over(root: str, run: str) -> bool:
+    """Asked with the lock held. A run that does not need the lock may be alive until it loses."""
+    if has_won(root, run) or (layout.latest_number(root) or 0) >= number_of(run):
+        return True
+    with suppress(FileNotFoundError):
+        return storage.read(_sign_of_life(root, run)) == _LOCKED
+    return False
+
+
+def _drop_empty_claim(root: str, number: int) -> None:
+    """Where there are no hard links, a run can die between making its claim and filling it."""
+    if _claimant(folder := layout.version_folder(root, number)) == "":
+        storage.remove(storage.join(folder, _CLAIM))
+
+
 def finish_winners(root: str) -> None:
     """Completes a version whose run died after it had won."""
     for run in _runs(root):
@@ -89,11 +110,14 @@ def finish_winners(root: str) -> None:
             wind_up(root, run)
 
 
-def begin(root: str, after: int | None = None) -> str:
-    """Names a run for the version that follows `after`, or the latest."""
+def begin(root: str, after: int | None = None, *, locked: bool = False) -> str:
+    """Names a run for the version that follows `after`, or the latest.
+
+    `locked` says that the caller is inside `exclusive`, and that no worker can outlive it.
+    """
     finish_winners(root)
     run = f"{(after or layout.latest_number(root) or 0) + 1:06d}-{uuid.uuid4().hex[:12]}"
-    storage.write(_sign_of_life(root, run), b"")
+    storage.write(_sign_of_life(root, run), _LOCKED if locked and storage.is_local(root) else b"")
     return run
 
 
@@ -120,6 +144,8 @@ def publish(root: str, run: str, manifest: Manifest, files: Mapping[str, bytes])
         for name, data in {**files, layout.MANIFEST: manifest.model_dump_json().encode()}.items():
             storage.write(storage.join(_staging(root, run), name), data)
         check_not_overtaken(root, run)
+        if manifest.restores:
+            check_not_pruned(root, manifest.restores)
         _settle_data(root, run, manifest)
         claim = storage.join(layout.version_folder(root, number), _CLAIM)
         with suppress(FileExistsError):
@@ -136,6 +162,19 @@ def check_not_overtaken(root: str, run: str) -> None:
         _sign_of_life(root, run)
     ):
         raise _overtaken(root)
+
+
+def check_not_pruned(root: str, number: int) -> None:
+    if not layout.is_published(root, number):
+        raise BusyError(f"Version {number} of {root} was pruned in the meantime.")
+
+
+def staged_manifests(root: str) -> Iterator[Manifest]:
+    """Those of the runs that are about to publish."""
+    for run in _runs(root):
+        with suppress(FileNotFoundError):
+            path = storage.join(_staging(root, run), layout.MANIFEST)
+            yield Manifest.model_validate_json(storage.read(path))
 
 
 def wind_up(root: str, run: str) -> None:

@@ -108,7 +108,7 @@ def plan(values: Values) -> None:
     from lengthwise.transforms.buckets import Histogram
 
     source = storage.absolute(values["source"])
-    if storage.filesystem(source).isdir(source):
+    if storage.kind(source) == "directory":
         version = layout.open_version(source)
         histogram, spec = version.histogram(), version.manifest.spec
         displaced = {name for given in values for name in _DISPLACES.get(given, ())}

@@ -53,7 +53,7 @@ def run_build(spec: Spec, venue: Venue) -> int:
     sources = list_sources(spec)
     fields = probe(spec, sources)
     with publishing.exclusive(spec.output):
-        run = publishing.begin(spec.output)
+        run = publishing.begin(spec.output, locked=venue.local)
         return _run(spec.output, run, venue, partial(prepare.first_job, spec, fields, sources))
 
 
@@ -76,7 +76,7 @@ def run_refresh(root: str, options: RefreshOptions, venue: Venue) -> int | None:
         from lengthwise.pipeline import prepare
 
         prepare.check_extras(spec)
-        run = publishing.begin(root, after=earlier.manifest.version)
+        run = publishing.begin(root, after=earlier.manifest.version, locked=venue.local)
         return _run(root, run, venue, partial(prepare.refresh_job, earlier, sources, options))
 
 

@@ -3,16 +3,24 @@
 import logging
 import os
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, StandardOptions
+from apache_beam.options.pipeline_options import (
+    DirectOptions,
+    GoogleCloudOptions,
+    PipelineOptions,
+    StandardOptions,
+)
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.runner import PipelineState
 
 from lengthwise.pipeline.run import AdriftError
+from lengthwise.transforms import storage
+from lengthwise.transforms.errors import InputError, UnreachableError
 
 PATIENCE = 10
 """Seconds to wait for a cancelled job to end."""
@@ -61,6 +69,7 @@ def submit(
     """
     if runner is None and is_direct(options):
         return _pipeline(transform, *_local(options, workers)).run()
+    _check_locations(options)
     pipeline, result = _pipeline(transform, runner, options), None
     try:
         result = pipeline.run()
@@ -80,6 +89,20 @@ def submit(
             raise OSError(f"The job failed: {_gist(error)}; --verbose shows more.") from error
         raise
     return result
+
+
+def _check_locations(options: PipelineOptions) -> None:
+    """Beam would retry a bucket that is missing or forbidden for nine minutes, in silence."""
+    for name in ("temp_location", "staging_location"):
+        folder = getattr(options.view_as(GoogleCloudOptions), name)
+        if folder and folder.startswith("gs://"):
+            trial = storage.join(folder, f"lengthwise-{uuid.uuid4().hex}")
+            try:
+                storage.write(trial, b"")
+            except (InputError, UnreachableError) as error:
+                raise type(error)(f"--{name}={folder} cannot be written to. {error}") from error
+            with suppress(UnreachableError):  # Beam needs no permission to delete.
+                storage.remove(trial)
 
 
 def _pipeline(transform: beam.PTransform, runner: Any, options: PipelineOptions) -> beam.Pipeline:

@@ -16,3 +16,7 @@ class DamagedError(OSError):
 
 class BusyError(OSError):
     """Another run is writing to the same dataset, or got there first."""
+
+
+class UnreachableError(OSError):
+    """A bucket refused a request or did not answer. That says nothing about the files in it."""

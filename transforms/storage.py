@@ -1,19 +1,26 @@
 """Files on a local disk, `gs://` or `s3://`, named by plain strings."""
 
+import asyncio
 import contextlib
+import errno
 import glob
 import os
 import posixpath
 import shutil
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import Future
+from http import HTTPStatus
 from typing import IO, Any
 
 import fsspec
+from fsspec.spec import AbstractBufferedFile
 
-from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.errors import InputError, UnreachableError
 
 _EXTRAS = {"gs": "gcs", "s3": "s3"}
+_READ_AHEAD = 2 << 20
+_NO_LINKS = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EMLINK)
 
 
 def is_local(path: str) -> bool:
@@ -46,27 +53,36 @@ def filesystem(path: str) -> Any:
 
 
 @contextlib.contextmanager
-def signed_in(path: str) -> Iterator[None]:
-    """Wraps the first look at a bucket. Neither client's error for no credentials is an OSError."""
+def reaching(path: str) -> Iterator[None]:
+    """Wraps requests to a bucket, whose clients fail with errors of many unrelated types."""
     try:
         yield
+    except (FileNotFoundError, FileExistsError, InputError, UnreachableError):
+        raise
     except Exception as error:
-        if getattr(error, "code", None) != 401 and type(error).__name__ != "NoCredentialsError":
+        if is_local(path):
             raise
-        how = "`aws configure`"
-        if path.startswith("gs://"):
-            how = "`gcloud auth application-default login`"
-        raise InputError(f"{path} needs credentials, such as {how} saves.") from error
+        if getattr(error, "code", None) == 401 or type(error).__name__ == "NoCredentialsError":
+            how = "`aws configure`"
+            if path.startswith("gs://"):
+                how = "`gcloud auth application-default login`"
+            raise InputError(f"{path} needs credentials, such as {how} saves.") from error
+        why = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+        raise UnreachableError(f"A request for {path} failed: {why}.") from error
 
 
-def open_file(path: str, mode: str = "rb") -> IO[bytes]:
+class _Object(AbstractBufferedFile):
+    """An object's bytes as they are stored."""
+
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        return read(self.path, start, end)
+
+
+def open_file(path: str) -> IO[bytes]:
     """Here and below a local path bypasses fsspec, whose overhead dwarfs a tiny file's reading."""
     if is_local(path):
-        if "r" in mode:  # A buffer costs three more system calls a file.
-            return open(path, mode, buffering=0)
-        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        return open(path, mode)
-    file: IO[bytes] = filesystem(path).open(path, mode)
+        return open(path, "rb", buffering=0)  # A buffer costs three more system calls a file.
+    file: IO[bytes] = _Object(filesystem(path), path, "rb", _READ_AHEAD, size=info(path)["size"])
     return file
 
 
@@ -75,41 +91,79 @@ def info(path: str) -> dict[str, Any]:
     if is_local(path):
         found = os.stat(path)
         return {"size": found.st_size, "mtime": found.st_mtime}
-    return dict(filesystem(path).info(path))
+    with reaching(path):
+        return dict(filesystem(path).info(path))
+
+
+def kind(path: str) -> str | None:
+    """Gives "file", "directory", "other" or none. fsspec's `isdir` takes a refusal for a no."""
+    if is_local(path) and not os.path.exists(path):
+        return None
+    with contextlib.suppress(FileNotFoundError), reaching(path):
+        return str(filesystem(path).info(path)["type"])
+    return None
 
 
 def exists(path: str) -> bool:
-    return os.path.exists(path) if is_local(path) else bool(filesystem(path).exists(path))
+    return os.path.exists(path) if is_local(path) else kind(path) is not None
 
 
 def names(folder: str) -> list[str]:
     """The sorted names in `folder`; none if it is absent."""
+    system = filesystem(folder)
     try:
-        with signed_in(folder):
-            entries = filesystem(folder).ls(folder, detail=False)
+        with reaching(folder):
+            entries = {entry.rstrip("/") for entry in system.ls(folder, detail=False)}
     except FileNotFoundError:
         return []
-    return sorted(posixpath.basename(entry.rstrip("/")) for entry in entries)
+    marker = system._strip_protocol(folder).rstrip("/")
+    return sorted(map(posixpath.basename, entries - {marker}))
 
 
 def sizes(folder: str) -> dict[str, int]:
-    """The size of every file below `folder`, by its path relative to that, sorted."""
+    """The size of every file below `folder`, by its path relative to that, sorted.
+
+    TensorFlow and the Cloud Console mark a folder with an object `NAME/`, which is not a file.
+    """
     system = filesystem(folder)
     root = system._strip_protocol(folder)
-    found = sorted(system.find(folder, detail=True).items())
-    return {posixpath.relpath(path, root): info["size"] for path, info in found}
+    with reaching(folder):
+        found = sorted(system.find(folder, detail=True).items())
+    return {posixpath.relpath(p, root): info["size"] for p, info in found if not p.endswith("/")}
 
 
 def read(path: str, start: int | None = None, end: int | None = None) -> bytes:
     """The file's bytes, or those that the slice `[start:end]` would give."""
     if not is_local(path):
-        return bytes(filesystem(path).cat_file(path, start, end))
+        return request(path, start, end).result()
     with open(path, "rb") as file:
         if start is None and end is None:
             return file.read()
         start, end, _ = slice(start, end).indices(os.fstat(file.fileno()).st_size)
         file.seek(start)
         return file.read(max(0, end - start))
+
+
+def request(path: str, start: int | None, end: int | None) -> Future[bytes]:
+    """Starts to `read` an object. Any number of requests can be under way at once."""
+    system = filesystem(path)
+    if path.startswith("gs://") and end is not None:
+        # A range is of the stored bytes, which the client must not try to unpack as gzip.
+        session = system.session_kwargs | {"auto_decompress": False}
+        system = fsspec.filesystem("gs", use_listings_cache=False, session_kwargs=session)
+    return asyncio.run_coroutine_threadsafe(_download(system, path, start, end), system.loop)
+
+
+async def _download(system: Any, path: str, start: int | None, end: int | None) -> bytes:
+    with reaching(path):
+        try:
+            with contextlib.suppress(TimeoutError):  # The clients retry other passing faults.
+                return bytes(await system._cat_file(path, start=start, end=end))
+            return bytes(await system._cat_file(path, start=start, end=end))
+        except Exception as error:
+            if getattr(error, "code", None) != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                raise
+            return b""
 
 
 def write(
@@ -119,22 +173,35 @@ def write(
 
     With `exclusive`, exactly one of any number of writers succeeds, and the others get
     `FileExistsError`. A local file is drafted in the folder `drafts`, or else beside `path`.
+    On a mount with no hard links, an exclusive file is empty for a moment.
     """
     if not is_local(path):
         mode = "create" if exclusive else "overwrite"
         try:
-            filesystem(path).pipe_file(path, bytes(data), mode=mode)
+            with reaching(path):
+                filesystem(path).pipe_file(path, bytes(data), mode=mode)
         except FileNotFoundError as error:
             raise InputError(f"The bucket {'/'.join(path.split('/')[:3])} is missing.") from error
         return
     os.makedirs(os.path.dirname(path), exist_ok=True)
     draft = join(drafts or os.path.dirname(path), f"{uuid.uuid4().hex}.part")
+    os.makedirs(os.path.dirname(draft), exist_ok=True)
     try:
-        with open_file(draft, "wb") as file:
+        with open(draft, "wb") as file:
             file.write(data)
-        (os.link if exclusive else os.replace)(draft, path)
+        (_create if exclusive else os.replace)(draft, path)
     finally:
         remove(draft)
+
+
+def _create(draft: str, path: str) -> None:
+    try:
+        os.link(draft, path)
+    except OSError as error:
+        if error.errno not in _NO_LINKS:
+            raise
+        with open(path, "xb") as file:
+            file.write(read(draft))
 
 
 def remove(path: str) -> None:
@@ -142,7 +209,7 @@ def remove(path: str) -> None:
     if is_local(path) and os.path.isdir(path):
         shutil.rmtree(path)
         return
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(FileNotFoundError), reaching(path):
         if is_local(path):
             os.remove(path)
         elif glob.has_magic(path):  # `rm` would expand it.

@@ -1,15 +1,14 @@
-"""What `.ci/services` provides, and an emulated Cloud Storage."""
+"""What `.ci/services` provides, and a mock of Cloud Storage."""
 
+import json
 import os
 import shutil
 import uuid
-from contextlib import ExitStack
 from pathlib import Path
 
+import cloud_storage
 import clouds
 import pytest
-
-from lengthwise.transforms import storage
 
 
 def service(variable):
@@ -35,18 +34,22 @@ def tool():
 
 
 @pytest.fixture(scope="module")
-def gcs():
-    """LENGTHWISE_TEST_GCS_PORT can name another emulator, on loopback."""
-    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
-        port = os.environ.get("LENGTHWISE_TEST_GCS_PORT") or stack.enter_context(
-            clouds.serving(clouds.gcs_handler(patch))
-        )
-        patch.setenv("STORAGE_EMULATOR_HOST", url := f"http://127.0.0.1:{port}")
-        clouds.configure_fsspec(patch, "gs", token="anon", project="test", endpoint_url=url)
-        yield
+def _cloud_storage():
+    with cloud_storage.running() as mock, pytest.MonkeyPatch.context() as patch:
+        for name, value in mock.environment.items():
+            patch.setenv(name, value)
+        clouds.configure_fsspec(patch, "gs", **json.loads(mock.environment["FSSPEC_GS"]))
+        yield mock
+
+
+@pytest.fixture
+def gcs(_cloud_storage):
+    """The mock behind gs://, for this process and its children."""
+    yield _cloud_storage
+    _cloud_storage.reset()
 
 
 @pytest.fixture
 def bucket(gcs):
-    storage.filesystem("gs://").mkdir(name := f"bucket-{uuid.uuid4().hex[:8]}")
+    gcs.make_bucket(name := f"bucket-{uuid.uuid4().hex[:8]}")
     return f"gs://{name}"

@@ -1,4 +1,4 @@
-"""Dataflow, against a mock endpoint and an emulated bucket. The jobs that arrive are then run."""
+"""Dataflow, against a mock endpoint and a mock bucket. The jobs that arrive are then run."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import signal
 import subprocess
 import tomllib
 import zipfile
+from collections import Counter
 from importlib import metadata
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import clouds
 import pytest
 from support import leftovers, lines, record_digests, sentences, stored_ids, vocabulary
 
-from lengthwise.dataset import layout
+from lengthwise.dataset import layout, load
 from lengthwise.launch import cli, flags, template
 from lengthwise.transforms import storage
 from lengthwise.transforms.spec import Spec
@@ -49,9 +50,8 @@ class Service:
 
 
 @pytest.fixture
-def service(bucket, tmp_path, monkeypatch):
+def service(bucket):
     service = Service()
-    clouds.keep_off_the_cloud(monkeypatch, tmp_path / "scratch")
     clouds.upload(f"{bucket}/in", FILES)
     with clouds.serving(clouds.json_handler(service.answer)) as port:
         service.build = ["build", f"{bucket}/in", "-o", f"{bucket}/out", "--runner=dataflow"]
@@ -91,20 +91,10 @@ def staged_wheels(job):
     return [url for url in urls if url.endswith(".whl")]
 
 
-LAUNCHER = """
-import sys, pytest
-sys.path.append(sys.argv.pop(1))
-import clouds
-clouds.keep_off_the_cloud(pytest.MonkeyPatch(), sys.argv.pop(1))
-from lengthwise.launch import cli
-cli.main()
-"""
-
-
 def test_an_installed_copy_stages_itself_and_the_job_publishes_after_the_launcher_has_gone(
     service, bucket, installed_python, built, tmp_path
 ):
-    command = [installed_python, "-c", LAUNCHER, ROOT / "tests", tmp_path / "scratch"]
+    command = [installed_python, "-m", "lengthwise.launch"]
     options = ["--no-wait", "--workers=7", "--json", "--", *service.options]
     done = subprocess.run(
         [*command, *service.build, *options], cwd=tmp_path, capture_output=True, text=True
@@ -203,6 +193,39 @@ def test_a_job_that_outlives_an_interrupt_keeps_its_files(
     service.state = "DONE"
     execute(service.jobs[0])
     assert stored_ids(clouds.download(f"{bucket}/out", tmp_path / "copy")).total() == 300
+
+
+@pytest.mark.parametrize("option", ["temp_location", "staging_location"])
+@pytest.mark.parametrize(("folder", "status"), [("-absent/tmp", 2), ("-closed/tmp", 1)])
+def test_a_location_that_cannot_be_written_to_is_told_at_once(
+    service, gcs, bucket, option, folder, status, capfd
+):
+    gcs.make_bucket(f"{bucket[5:]}-closed")
+    gcs.fail("-closed", 403)
+    given = f"--{option}={bucket}{folder}"
+    assert cli.run([*service.build, "--", *service.options, given]) == status
+    assert capfd.readouterr().err.startswith(f"error: {given} cannot be written to.")
+    assert (service.jobs, list(gcs.objects(bucket))) == ([], ["in/a.txt"])
+
+
+def test_the_main_job_on_real_text_with_everything_in_a_bucket(
+    service, gcs, bucket, lengthwise, shared_data, tmp_path
+):
+    text, root = (shared_data / "shakespeare" / "plays.txt").read_text(), f"{bucket}/out"
+    for folder in ("plays/", "plays/empty/", "out/"):  # As the Cloud Console makes them.
+        gcs.put(f"{bucket}/{folder}", b"")
+    gcs.put(f"{bucket}/plays/plays.txt", text.encode())
+    build = ["build", f"{bucket}/plays", "-o", root, "--tokenizer=whitespace", "--runner=dataflow"]
+    lengthwise(*build, "--no-wait", "--", *service.options, cwd=tmp_path)
+    execute(service.jobs[0])
+    assert gcs.tunnels, "TensorFlow's own client keeps its scratch files in the bucket"
+    assert [name for name in gcs.objects(f"{root}/tmp") if name] == []
+
+    lengthwise("verify", root)
+    corpus, read = load(root), Counter()
+    for batch in corpus.batches(batch_size=512, padding="longest"):
+        read.update(corpus.decode(batch["text_ids"]))
+    assert read == Counter(" ".join(line.split()) for line in text.splitlines() if line.strip())
 
 
 def test_the_templates_build_and_refresh(service, bucket, tmp_path):

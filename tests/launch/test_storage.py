@@ -1,7 +1,9 @@
-"""Object storage, against emulators. A local job keeps its scratch files on disk, so TensorFlow
-never sees a gs:// path here."""
+"""Object storage, against mocks."""
 
 import gzip
+import io
+import json
+import re
 import socket
 import subprocess
 import threading
@@ -9,13 +11,17 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import apache_beam as beam
 import clouds
+import pyarrow as pa
 import pytest
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from pyarrow import parquet
 from support import leftovers, lines, record_digests, sentences, stored_ids, vocabulary, write_files
 
 from lengthwise.dataset import history, layout, publishing
 from lengthwise.launch import cli
-from lengthwise.pipeline import Spec, build, refresh
+from lengthwise.pipeline import Build, Spec, build, refresh
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import BusyError
 
@@ -170,3 +176,104 @@ def test_missing_credentials_are_told(command, tmp_path, monkeypatch, capfd):
         )
         assert cli.run(command + ["-o", str(tmp_path)] * (command[0] == "build")) == 2
     assert "needs credentials, such as `gcloud auth" in capfd.readouterr().err
+
+
+def test_build_in_a_pipeline_with_everything_in_a_bucket(gcs, bucket, built, tmp_path):
+    clouds.upload(f"{bucket}/in", FILES)
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        pipeline | Build(Spec(inputs=f"{bucket}/in", output=f"{bucket}/out"))
+    assert gcs.tunnels
+    copy = clouds.download(f"{bucket}/out", tmp_path)
+    assert record_digests(copy) == record_digests(built(FILES))
+    assert leftovers(copy) == []
+
+
+def test_the_command_takes_a_console_folder_and_gzip_encoded_objects(
+    gcs, bucket, lengthwise, tmp_path
+):
+    texts = [sentences(10_000, seed) for seed in range(3)]
+    for name, rows in zip(("a.txt", "b.txt.gz", "c.txt"), texts, strict=True):
+        padded = lines(row + " " * 900 * (name == "c.txt") for row in rows).encode()
+        stored = gzip.compress(padded, compresslevel=0 if name == "c.txt" else 6)  # Over a piece.
+        gcs.put(f"{bucket}/in/{name}", stored, contentEncoding="gzip")
+    for marker in ("in/", "out/"):
+        gcs.put(f"{bucket}/{marker}", b"")
+    lengthwise("build", f"{bucket}/in", "-o", f"{bucket}/out")
+    copy = clouds.download(f"{bucket}/out", tmp_path)
+    words = vocabulary(copy)
+    found = (" ".join(words[id_] for id_ in ids) for ids in stored_ids(copy).elements())
+    assert sorted(found) == sorted(row for rows in texts for row in rows)
+    assert refresh(f"{bucket}/out") is None
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.txt.zst"])
+def test_a_gzip_encoded_object_that_cannot_be_streamed_is_refused(
+    gcs, bucket, name, tmp_path, capfd
+):
+    gcs.put(f"{bucket}/{name}", gzip.compress(b"any"), contentEncoding="gzip")
+    assert cli.run(["build", f"{bucket}/{name}", "-o", str(tmp_path)]) == 2
+    assert "upload it with no Content-Encoding" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("command", "refused"),
+    [
+        ("build {b}/in/a.txt -o {out}", "alt=media"),
+        ("build {b}/in/deep -o {out}", "alt=media"),
+        ("build {b}/a.parquet -o {out}", "alt=media"),
+        ("build {b}/in/*.txt -o {out}", "prefix=in/(&|$)"),
+        ("build {b}/in --vocab-file {b}/words -o {out}", "words"),
+        ("verify {b}/out", "tfrecord.alt=media"),
+        ("verify {b}/out", "^/bucket-.*tfrecord"),
+        ("inspect {b}/out --examples 3", "tfrecord.alt=media"),
+    ],
+)
+def test_a_refusal_is_not_damage_and_is_worth_a_retry(
+    gcs, bucket, built, command, refused, tmp_path, capfd
+):
+    parquet.write_table(pa.table({"text": ["a b"]}), table := io.BytesIO())
+    clouds.upload(bucket, {"a.parquet": table.getvalue(), "words": "<unk>\na\n"})
+    clouds.upload(f"{bucket}/in", FILES)
+    gcs.put_folder(f"{bucket}/out", built(FILES))
+    gcs.fail(refused, 403)
+    capfd.readouterr()
+    assert cli.run(command.format(b=bucket, out=tmp_path).split()) == 1
+    told = "".join(capfd.readouterr())
+    assert f"error: A request for {bucket}/" in told
+    assert "damaged" not in told
+
+
+def test_a_timeout_is_not_damage_and_is_worth_a_retry(gcs, bucket, tmp_path, monkeypatch, capfd):
+    clouds.upload(f"{bucket}/in", FILES)
+    options = json.loads(gcs.environment["FSSPEC_GS"])
+    clouds.configure_fsspec(monkeypatch, "gs", **options, requests_timeout=1)
+    gcs.fail("alt=media", 503, after=3)
+    assert cli.run(["build", f"{bucket}/in/deep", "-o", str(tmp_path)]) == 1
+    assert re.match("error: A request for .* failed: Timeout", capfd.readouterr().err)
+
+
+@pytest.mark.parametrize("moment", ["version/manifest.json", "000003/run", "000003/manifest.json"])
+def test_a_prune_during_a_rollback_leaves_no_version_without_its_files(
+    gcs, bucket, built, moment, tmp_path, monkeypatch
+):
+    root, write = f"{bucket}/out", storage.write
+    gcs.put_folder(root, built(FILES))
+    other = layout.open_version(built({"a.txt": "a b\n"}))
+    gcs.put_folder(f"{root}/data", f"{other.root}/data")
+    gcs.put_folder(f"{root}/versions/000002", other.path)
+    second = other.manifest.model_copy(update={"version": 2}).model_dump_json()
+    gcs.put(f"{root}/versions/000002/manifest.json", second.encode())
+
+    def prune_first(path, *args, **options):
+        if path.endswith(moment):
+            assert history.prune(root, keep=1)[0] == [1]
+        write(path, *args, **options)
+
+    monkeypatch.setattr(storage, "write", prune_first)
+    if moment == "version/manifest.json":
+        with pytest.raises(BusyError, match="was pruned in the meantime"):
+            history.rollback(root, 1)
+        assert layout.version_numbers(root) == [2]
+    else:
+        assert history.rollback(root, 1) == 3
+        assert stored_ids(clouds.download(root, tmp_path)) == stored_ids(built(FILES))

@@ -8,7 +8,7 @@ from itertools import compress
 from typing import Self, TypeVar
 
 from lengthwise.transforms import storage
-from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.errors import InputError, UnreachableError
 from lengthwise.transforms.formats import cells, headers, quoting
 
 _T = TypeVar("_T")
@@ -21,6 +21,8 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 def load(path: str) -> bytes:
     try:
         return storage.read(path)
+    except UnreachableError:
+        raise
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or 'no such file'}.") from None
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.formats.known import compression
 
 # What file managers, archivers and Spark leave beside the data.
 _CLUTTER = {"Thumbs.db", "desktop.ini", "__MACOSX", "_SUCCESS", "_metadata", "_common_metadata"}
@@ -23,6 +24,7 @@ class Found(NamedTuple):
     path: str
     size: int
     stamp: str
+    gzipped: bool = False
 
 
 def stamp(info: Info) -> str:
@@ -36,7 +38,7 @@ def find(pattern: str, output: str) -> list[Found]:
     pattern = storage.absolute(pattern)
     search = _Search(pattern, storage.absolute(output))
     try:
-        with storage.signed_in(pattern):
+        with storage.reaching(pattern):
             found = sorted(set(search.files(pattern)))
     except PermissionError as error:
         raise InputError(f"{error.filename or pattern} cannot be read: no permission.") from error
@@ -53,7 +55,7 @@ class _Search:
 
     def files(self, pattern: str) -> Iterator[Found]:
         """Expands wildcards as a shell does, but a name that exists as it is spelt is literal."""
-        if self.system.exists(pattern):
+        if storage.exists(pattern):
             info = self.system.info(pattern)
             if info["type"] not in ("file", "directory"):
                 raise InputError(
@@ -64,12 +66,12 @@ class _Search:
             return
         parts = pattern.split("/")
         for at, part in enumerate(parts):
-            if glob.has_magic(part) and not self.system.exists("/".join(parts[: at + 1])):
+            if glob.has_magic(part) and not storage.exists("/".join(parts[: at + 1])):
                 yield from self._expanded("/".join(parts[:at]), part, parts[at + 1 :])
                 return
 
     def _expanded(self, folder: str, part: str, rest: list[str]) -> Iterator[Found]:
-        if not self.system.isdir(folder or "/"):
+        if storage.kind(folder or "/") != "directory":
             return
         deep = part == "**" and bool(rest)
         if deep:
@@ -100,10 +102,18 @@ class _Search:
             except OSError as error:
                 raise InputError(f"{path} is a link to a file that is missing.") from error
         if info["type"] == "file":
-            yield Found(path, info["size"], stamp(info))
+            yield Found(path, info["size"], stamp(info), _gzipped(path, info))
         elif info["type"] == "directory" and info.get("ino", path) not in above:  # Links can loop.
             for entry in self._entries(path):
                 yield from self._below(*entry, (*above, info.get("ino", path)))
+
+
+def _gzipped(path: str, info: Info) -> bool:
+    """Whether an object has `Content-Encoding: gzip`, as `gcloud storage cp -Z` leaves it."""
+    encoding = (info.get("contentEncoding") or "identity").lower()
+    if encoding == "gzip" and compression(path) not in (None, "gzip"):
+        raise InputError(f"{path} is compressed twice: upload it with no Content-Encoding.")
+    return encoding == "gzip"
 
 
 def _hidden(name: str) -> bool:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.errors import InputError, UnreachableError
 from lengthwise.transforms.fields import Field
 from lengthwise.transforms.formats import limits, selectors, streams
 from lengthwise.transforms.formats.batch import Rows
@@ -25,11 +25,15 @@ _ROWS = 4096
 
 @contextlib.contextmanager
 def _opened(source: Source) -> Iterator[pq.ParquetFile]:
+    if source.files[0].gzipped:
+        raise InputError(f"{source.path} is Parquet, so upload it with no Content-Encoding.")
     with streams.opened(source.files[0]) as raw:
         try:
             yield pq.ParquetFile(
                 raw, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
             )
+        except UnreachableError:
+            raise
         except (pa.ArrowException, OSError, UnicodeError) as error:
             why = " ".join(str(error).split()).rstrip(".")
             raise InputError(f"{source.path} is damaged or is not Parquet: {why}.") from error

@@ -29,6 +29,12 @@ class InputFile(BaseModel):
     """The time of the last change in nanoseconds, or an object's generation or ETag."""
     column: str | None = None
     """The column that an aligned file holds."""
+    gzipped: bool = False
+    """Whether it is an object with `Content-Encoding: gzip`."""
+
+    @property
+    def codec(self) -> str | None:
+        return "gzip" if self.gzipped else compression(self.path)
 
 
 class Dialect(BaseModel):
@@ -72,7 +78,7 @@ class Source(BaseModel):
         if (
             self.size <= PIECE_BYTES
             or not FORMATS[self.format].divisible
-            or any(compression(file.path) for file in self.files)
+            or any(file.codec for file in self.files)
             or not _cuts_at_line_feeds(self.encoding)
         ):
             return 1
@@ -101,12 +107,12 @@ def list_sources(spec: Spec) -> list[Source]:
     ]
     seen = set()
     for given, pattern in patterns:
-        for split, (path, size, stamp) in _by_split(given, find(pattern, spec.output)):
+        for split, (path, size, stamp, gzipped) in _by_split(given, find(pattern, spec.output)):
             if (split, path) in seen:
                 continue
             seen.add((split, path))
             kind = spec.format or format_of(path)
-            file = InputFile(path=path, size=size, stamp=stamp)
+            file = InputFile(path=path, size=size, stamp=stamp, gzipped=gzipped)
             sources.append(Source(split=split, format=kind, files=(file,), dialect=dialects[kind]))
     sources = _held_out(sources)
     sources.sort(key=lambda source: (source.split != TRAIN, source.split))
@@ -170,8 +176,8 @@ def _aligned_files(entries: Sequence[str], output: str) -> Iterator[tuple[InputF
         raise InputError(f"Aligned columns need as many files each, but there are {counts}.")
     for files in dict.fromkeys(zip(*columns.values(), strict=True)):
         yield tuple(
-            InputFile(path=path, size=size, stamp=stamp, column=column)
-            for column, (path, size, stamp) in zip(columns, files, strict=True)
+            InputFile(**found._asdict(), column=column)
+            for column, found in zip(columns, files, strict=True)
         )
 
 

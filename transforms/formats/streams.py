@@ -8,8 +8,7 @@ from typing import IO
 import pyarrow as pa
 
 from lengthwise.transforms import storage
-from lengthwise.transforms.errors import InputError
-from lengthwise.transforms.formats.known import compression
+from lengthwise.transforms.errors import InputError, UnreachableError
 from lengthwise.transforms.formats.listing import stamp
 from lengthwise.transforms.formats.sources import InputFile
 
@@ -49,7 +48,7 @@ def chunks(file: InputFile, size: int, start: int = 0, end: int | None = None) -
     """The file's content in chunks of about `size`. Only an uncompressed file takes a range."""
     end = file.size if end is None else end
     with opened(file) as raw:
-        if codec := compression(file.path):
+        if codec := file.codec:
             yield from _decompressed(file, raw, codec, size)
             return
         if start:
@@ -72,6 +71,8 @@ def _decompressed(file: InputFile, raw: IO[bytes], codec: str, size: int) -> Ite
     while True:
         try:
             data = stream.read(size)
+        except (UnreachableError, FileNotFoundError):
+            raise
         except OSError as error:
             raise InputError(f"{damaged}: {str(error).strip(' .')}.") from error
         if not data:

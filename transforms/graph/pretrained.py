@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from lengthwise.transforms import storage
-from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.errors import InputError, UnreachableError
 from lengthwise.transforms.graph.signature import tensorflow_text
 from lengthwise.transforms.vocabulary import Vocabulary
 
@@ -19,6 +19,8 @@ def read(path: str, vocabulary: Vocabulary, markers: list[str]) -> tuple[Vocabul
     """`vocabulary` with the file's reserved ids, and its tokens. `markers`: "bos", "eos"."""
     try:
         data = storage.read(path)
+    except UnreachableError:
+        raise
     except OSError as error:
         raise InputError(f"--vocab-file {path} cannot be read: {error.strerror}.") from error
     ids: dict[str, int | None] = {}
