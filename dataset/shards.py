@@ -1,19 +1,30 @@
 """One shard's records in their order on disk, for looking at and for checking."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import tensorflow as tf
 
+from lengthwise.dataset import ranges
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.manifest import Shard
 from lengthwise.dataset.reader import columns
 from lengthwise.dataset.reader.blocks import check_shards
+from lengthwise.transforms import storage
+from lengthwise.transforms.errors import UnreachableError
 from lengthwise.transforms.graph.apply import Graph
 
 _BYTES_AT_ONCE = 2 << 20
 
 UNPARSABLE = (tf.errors.InvalidArgumentError, UnicodeDecodeError)
 """TensorFlow quotes a bad record in its error, which fails in turn if that is not UTF-8."""
+
+UNREACHABLE = (
+    tf.errors.PermissionDeniedError,
+    tf.errors.UnavailableError,
+    tf.errors.DeadlineExceededError,
+    tf.errors.AbortedError,  # Its retries are used up.
+)
 
 
 class ShardReader:
@@ -28,8 +39,17 @@ class ShardReader:
     def records(self, shard: Shard, at_most: int | None = None) -> Iterator[tf.Tensor]:
         """Vectors of serialized records, of about two megabytes each."""
         rows = max(1, shard.examples * _BYTES_AT_ONCE // max(shard.size, _BYTES_AT_ONCE))
-        found = tf.data.TFRecordDataset(self._version.locate(shard))
-        yield from (found if at_most is None else found.take(at_most)).batch(rows)
+        path = self._version.locate(shard)
+        if at_most is not None and not storage.is_local(path):  # TensorFlow would fetch 64 MiB.
+            blocks = islice(ranges.blocks_of(path, shard), -(-at_most // shard.block_size))
+            for number, block in enumerate(ranges.fetch(blocks)):
+                yield tf.strings.substr(*block)[: at_most - number * shard.block_size]
+            return
+        found = tf.data.TFRecordDataset(path)
+        try:
+            yield from (found if at_most is None else found.take(at_most)).batch(rows)
+        except UNREACHABLE as error:
+            raise UnreachableError(f"A request for {path} failed: {error.message}") from error
 
     def parse(self, records: tf.Tensor) -> columns.Columns:
         """As the reader does: raw records go through the graph."""

@@ -10,9 +10,9 @@ from lengthwise.dataset import layout
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.manifest import Manifest, Shard
 from lengthwise.dataset.reader.columns import Columns
-from lengthwise.dataset.shards import UNPARSABLE, ShardReader
+from lengthwise.dataset.shards import UNPARSABLE, UNREACHABLE, ShardReader
 from lengthwise.transforms import storage
-from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.errors import InputError, UnreachableError
 from lengthwise.transforms.fields import Field
 
 _FRAME_BYTES = 16
@@ -31,8 +31,10 @@ def faults(version: Version, unsound: Set[str]) -> Iterator[str]:
         return
     try:
         reader = ShardReader(version)
-    except InputError:
+    except (InputError, UnreachableError):
         raise
+    except UNREACHABLE as error:
+        raise UnreachableError(f"A request for {graph} failed: {error.message}") from error
     except Exception:  # TensorFlow has no one error for a model that it cannot load.
         yield f"{graph} is damaged: TensorFlow cannot load it, so the raw records were not read."
         return

@@ -7,8 +7,9 @@ Every random choice is a function of the seed and its place, so reading can star
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -20,6 +21,7 @@ from lengthwise.dataset.reader.lanes import Lane
 from lengthwise.dataset.reader.options import Host, Order, Padding
 from lengthwise.dataset.reader.randomness import Use, shuffled
 from lengthwise.dataset.reader.schedule import Schedule
+from lengthwise.transforms import storage
 from lengthwise.transforms.graph.apply import Graph
 
 PREFETCH_BATCHES = 16
@@ -34,6 +36,7 @@ class _Row(NamedTuple):
     start: tf.Tensor
     stop: tf.Tensor
     batch_size: tf.Tensor
+    steps: tf.Tensor
     window: tf.Tensor
     chunk: tf.Tensor
     shape: tf.Tensor
@@ -82,28 +85,35 @@ class StoredBatches:
         order, steps = self._order, [lane.steps for lane in self._lanes]
         schedule = Schedule(steps, order)
         first, step = divmod(order.start_step, sum(steps))
-        resumed = tf.constant(schedule.locate(step), tf.int64)
+        number, place = schedule.locate(step)
         paths = tf.constant([self._version.locate(shard) for shard in self._shards])
         index, rows = blocks.Blocks.of(self._shards), self._rows()
+        if order.epochs is None:
+            end, total = tf.int64.max, tf.data.INFINITE_CARDINALITY
+        else:
+            end, total = order.epochs, max(0, order.epochs * sum(steps) - order.start_step)
 
-        def one(epoch: tf.Tensor) -> tf.data.Dataset:
-            number, place = tf.unstack(resumed * tf.cast(tf.equal(epoch, first), tf.int64))
-            taken = schedule.taken(epoch, number, place)
+        def all_epochs(make: Callable[..., tf.data.Dataset], *resumed: Any) -> tf.data.Dataset:
+            """`make(epoch, *resumed)` for the first, and with zeros for the others."""
+
+            def one(epoch: tf.Tensor) -> tf.data.Dataset:
+                is_first = tf.cast(tf.equal(epoch, first), tf.int64)
+                return make(epoch, *(value * is_first for value in resumed))
+
+            return tf.data.Dataset.range(first, end).flat_map(one)
+
+        # The lanes are made once for all epochs: TensorFlow leaks memory each time `_each` runs.
+        def merged(epoch: tf.Tensor) -> tf.data.Dataset:
+            taken = schedule.taken(epoch, tf.constant(number, tf.int64), tf.constant(place))
             sources = _each(
                 tf.data.Dataset.from_tensor_slices((rows, taken)),
                 len(steps),
-                lambda row, done: self._lane(paths, index, row, epoch, done),
+                lambda row, done: all_epochs(partial(self._lane, paths, index, row), done),
             )
-            return tf.data.Dataset.choose_from_datasets(
-                sources, schedule.buckets(epoch, number, place)
-            )
+            choices = all_epochs(schedule.buckets, number, place)
+            return tf.data.Dataset.choose_from_datasets(sources, choices)
 
-        if order.epochs is None:
-            epochs, total = tf.data.Dataset.range(first, tf.int64.max), tf.data.INFINITE_CARDINALITY
-        else:
-            epochs = tf.data.Dataset.range(first, order.epochs)
-            total = max(0, order.epochs * sum(steps) - order.start_step)
-        batches = self._collator.finish(epochs.flat_map(one))
+        batches = self._collator.finish(tf.data.Dataset.range(first, first + 1).flat_map(merged))
         counted = batches.apply(tf.data.experimental.assert_cardinality(total))
         return counted.prefetch(PREFETCH_BATCHES)
 
@@ -120,6 +130,7 @@ class StoredBatches:
                 start=lane.share.start,
                 stop=lane.share.stop,
                 batch_size=lane.batch_size,
+                steps=lane.steps,
                 window=lane.window,
                 chunk=lane.chunk(widths),
                 shape=list(lane.bucket.shape.values()),
@@ -143,17 +154,18 @@ class StoredBatches:
             records = shuffled(records, self._order, Use.RECORDS, *place)
             return records[tf.maximum(done - before, 0) :]
 
+        local = storage.is_local(self._version.root)
         # A host whose share ends a batch before the others' takes one of filler alone.
         filler = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string))
         chunks = (
-            blocks.read(paths, permuted, row.start + first * row.window, row.stop)
+            blocks.read(paths, permuted, row.start + first * row.window, row.stop, local=local)
             .rebatch(row.window)
             .enumerate(first)
             .map(mixed)
             .rebatch(row.chunk)
             .concatenate(filler)
         )
-        return self._collated(chunks, row.number, row.batch_size, row.shape)
+        return self._collated(chunks, row.number, row.batch_size, row.shape).take(row.steps - taken)
 
     def _collated(
         self, chunks: tf.data.Dataset, bucket: tf.Tensor, size: tf.Tensor, shape: tf.Tensor

@@ -1,12 +1,13 @@
 """Reads any stretch of a bucket's records, by the manifest's index of blocks."""
 
 import posixpath
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from lengthwise.dataset import ranges
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.manifest import Shard
 from lengthwise.transforms import storage
@@ -41,6 +42,7 @@ class _Wanted(NamedTuple):
     path: tf.Tensor
     offset: tf.Tensor
     size: tf.Tensor
+    records: tf.Tensor
     first: tf.Tensor
     end: tf.Tensor
 
@@ -50,11 +52,10 @@ def check_shards(version: Version, shards: Sequence[Shard]) -> None:
     scheme = "" if storage.is_local(version.root) else version.root.partition("://")[0]
     if scheme not in tf.io.gfile.get_registered_schemes():
         raise InputError(f"TensorFlow cannot read {scheme}://: copy {version.root} to a disk.")
-    system = storage.filesystem(version.root)
     sizes = {
-        storage.join(folder, posixpath.basename(name)): entry["size"]
+        storage.join(folder, name): size
         for folder in {posixpath.dirname(version.locate(shard)) for shard in shards}
-        for name, entry in system.find(folder, maxdepth=1, detail=True).items()
+        for name, size in storage.sizes(folder).items()
     }
     for shard in shards:
         path = version.locate(shard)
@@ -64,15 +65,38 @@ def check_shards(version: Version, shards: Sequence[Shard]) -> None:
             raise DamagedError(f"{path} is damaged: it has {sizes[path]} bytes, not {shard.size}.")
 
 
-def read(paths: tf.Tensor, blocks: Blocks, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
+def read(
+    paths: tf.Tensor, blocks: Blocks, start: tf.Tensor, stop: tf.Tensor, *, local: bool
+) -> tf.data.Dataset:
     """Records `start` to `stop` of the blocks laid end to end, a vector for each block met."""
     ends = tf.cumsum(blocks.records)
     starts = ends - blocks.records
     met = tf.where(tf.maximum(starts, start) < tf.minimum(ends, stop))[:, 0]
     blocks, starts = blocks.take(met), tf.gather(starts, met)
     skips, counts = tf.maximum(start - starts, 0), tf.minimum(stop - starts, blocks.records)
-    wanted = _Wanted(tf.gather(paths, blocks.file), blocks.offset, blocks.size, skips, counts)
-    return tf.data.Dataset.from_tensor_slices(wanted).flat_map(_read_block).map(_checked)
+    wanted = _Wanted(tf.gather(paths, blocks.file), *blocks[1:], skips, counts)
+    each = tf.data.Dataset.from_tensor_slices(wanted)
+    found = each.flat_map(_read_block) if local else tf.data.Dataset.zip(each, _fetched(wanted))
+    return found.map(_checked)
+
+
+def _fetched(wanted: _Wanted) -> tf.data.Dataset:
+    """The records of each block, or none for a damaged one.
+
+    TensorFlow's client downloads 64 MiB whenever it opens an object, however little is read.
+    """
+
+    def generate(paths: Any, *numbers: Any) -> Iterator[tuple[Any, ...]]:
+        blocks = map(ranges.Block, map(bytes.decode, paths), *(map(int, n) for n in numbers))
+        try:
+            yield from map(tuple, ranges.fetch(blocks))
+        except DamagedError:
+            yield b"", [], []
+
+    vector = tf.TensorSpec([None], tf.int64)
+    signature = tf.TensorSpec([], tf.string), vector, vector
+    found = tf.data.Dataset.from_generator(generate, args=wanted[:4], output_signature=signature)
+    return found.map(tf.strings.substr)
 
 
 def _read_block(wanted: _Wanted) -> tf.data.Dataset:
@@ -103,6 +127,6 @@ def _read_block(wanted: _Wanted) -> tf.data.Dataset:
 
 def _checked(wanted: _Wanted, records: tf.Tensor) -> tf.Tensor:
     message = [wanted.path, "is damaged or missing: it has no whole block at byte", wanted.offset]
-    whole = tf.equal(tf.size(records, tf.int64), wanted.end)
+    whole = tf.size(records, tf.int64) >= wanted.end
     with tf.control_dependencies([tf.debugging.Assert(whole, message)]):
-        return records[wanted.first :]
+        return records[wanted.first : wanted.end]

@@ -22,3 +22,8 @@ def checksum(data: bytes) -> int:
 def masked(crc: Any) -> Any:
     """TFRecord's mask for a CRC-32C, or for an array of them."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def unmasked(mask: Any) -> Any:
+    turned = (mask - 0xA282EAD8) & 0xFFFFFFFF
+    return (turned << 15 | turned >> 17) & 0xFFFFFFFF
