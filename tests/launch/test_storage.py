@@ -265,7 +265,7 @@ def test_a_prune_during_a_rollback_leaves_no_version_without_its_files(
     gcs.put(f"{root}/versions/000002/manifest.json", second.encode())
 
     def prune_first(path, *args, **options):
-        if path.endswith(moment):
+        if path.startswith(root) and path.endswith(moment):
             assert history.prune(root, keep=1)[0] == [1]
         write(path, *args, **options)
 
