@@ -67,6 +67,38 @@ class Suites:
         few, many = (("as given", self._corpus), ("50,000 files", tiny))
         race("Tiny files", [self._ours(*each, *PLAIN) for each in (few, many)], self._runs)
 
+    def many(self) -> None:
+        """200,000 files of 2 kB, from four copies of the corpus."""
+        four = corpora.repeated(self._corpus, self._work / "four", 4)
+        tiny, before = (
+            corpora.as_tiny_files(four, self._work / "many", 200_000),
+            self._work / "before",
+        )
+        shutil.rmtree(four)
+        run([*LENGTHWISE, "build", tiny, "-o", before, *PLAIN])
+        size, added = corpora.size(tiny), tiny / "added.txt"
+
+        def restore(*, add: bool) -> None:
+            self._clear()
+            shutil.copytree(before, self._out, copy_function=os.link)
+            added.write_text("one more line\n") if add else added.unlink(missing_ok=True)
+
+        refresh = [[*LENGTHWISE, "refresh", self._out]]
+        listing = "import fsspec, sys; fsspec.filesystem('file').find(sys.argv[1], detail=True)"
+        scan = "import os, sys; sorted((e.path, e.stat()) for e in os.scandir(sys.argv[1]))"
+        contenders = [
+            self._ours("full build", tiny, *PLAIN),
+            Contender("refresh, one file added", refresh, size, partial(restore, add=True)),
+            Contender("refresh, nothing to do", refresh, size, partial(restore, add=False)),
+            Contender("listing with fsspec", [[sys.executable, "-c", listing, tiny]], size, list),
+            Contender(
+                "listing with `os.scandir`", [[sys.executable, "-c", scan, tiny]], size, list
+            ),
+        ]
+        race("200,000 files", contenders, self._runs)
+        manifest = before / "versions/000001/manifest.json"
+        print(f"\nThe manifest has {manifest.stat().st_size:,} bytes.")
+
     def wordpiece(self) -> None:
         ours = self._ours("Lengthwise", self._corpus, "--tokenizer", "wordpiece")
         peer = self._peer("Hugging Face", self._corpus, ["hugging_face.py", "both", "wordpiece"])

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lengthwise.transforms.buckets import Histogram, Planner, PlanOptions
+from lengthwise.transforms.planning.buckets import Histogram, Planner, PlanOptions
 
 Case = tuple[str, Histogram, PlanOptions]
 

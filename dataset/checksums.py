@@ -1,22 +1,24 @@
 """Whether a file is the one that its manifest describes."""
 
 import hashlib
+from collections.abc import Callable
 
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import DamagedError, UnreachableError
-from lengthwise.transforms.workspace import StoredFile
+from lengthwise.transforms.stored import StoredFile
 
 _CHUNK = 1 << 20
 
 
-def check(path: str, stored: StoredFile) -> None:
-    """Raises `DamagedError` if it is not. It holds a megabyte at a time."""
+def check(path: str, stored: StoredFile, keep: Callable[[bytes], object] = len) -> None:
+    """Raises `DamagedError` if it is not. `keep` is given its bytes, a megabyte at a time."""
     digest, size = hashlib.sha256(), 0
     try:
         with storage.open_file(path) as file:
             while chunk := file.read(_CHUNK):
                 digest.update(chunk)
                 size += len(chunk)
+                keep(chunk)
     except FileNotFoundError:
         raise DamagedError(f"{path} is missing.") from None
     except UnreachableError:
@@ -30,5 +32,6 @@ def check(path: str, stored: StoredFile) -> None:
 
 
 def read(path: str, stored: StoredFile) -> bytes:
-    check(path, stored)
-    return storage.read(path)
+    chunks: list[bytes] = []
+    check(path, stored, chunks.append)
+    return b"".join(chunks)

@@ -1,29 +1,45 @@
 """Whether a manifest agrees with itself. Each fault is the end of a sentence."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from lengthwise.dataset.manifest import Manifest, Segment
 from lengthwise.transforms.formats.sources import Source
 from lengthwise.transforms.spec import TRAIN
 
+Range = tuple[int, int]
 
-def gaps(segments: Iterable[Segment], sources: Iterable[Source] = ()) -> Iterator[str]:
-    """The inputs that the parts do not cover exactly once. `sources` must be among them."""
-    ranges: dict[Source, list[tuple[int, int]]] = {source: [] for source in sources}
-    for part in (part for segment in segments for part in segment.parts):
-        for source in part.sources:
-            ranges.setdefault(source, []).append(part.pieces or (0, source.pieces))
-    for source, found in ranges.items():
-        found.sort()
-        if [*(first for first, _ in found), source.pieces] != [0, *(end for _, end in found)]:
+
+def tiles(ranges: Iterable[Range], whole: Range) -> bool:
+    """Whether each place in `whole` is in exactly one of `ranges`."""
+    ranges = sorted(ranges)
+    return [*(first for first, _ in ranges), whole[1]] == [whole[0], *(end for _, end in ranges)]
+
+
+def gaps(
+    parts: Iterable[tuple[Sequence[Source], Range | None]], sources: Iterable[Source] = ()
+) -> Iterator[str]:
+    """The inputs that parts, given by sources and pieces, do not cover exactly once.
+
+    Each of `sources` must be among them.
+    """
+    whole: Counter[Source] = Counter(dict.fromkeys(sources, 0))
+    stretches: dict[Source, list[Range]] = {}
+    for own, pieces in parts:
+        if pieces:
+            stretches.setdefault(own[0], []).append(pieces)
+        else:
+            whole.update(own)
+    for source in {*stretches, *(source for source, times in whole.items() if times != 1)}:
+        everything = 0, source.pieces
+        if not tiles(stretches.get(source, []) + [everything] * whole[source], everything):
             yield f"some of {source.path} is left out, or is there twice"
 
 
 def miscounts(manifest: Manifest) -> Iterator[str]:
-    for number, segment in enumerate(manifest.segments):
+    for segment in manifest.segments:
         for cause in _segment_miscounts(segment):
-            yield f"in segment {number} ({segment.split}), {cause}"
+            yield f"in segment {segment.key} ({segment.split}), {cause}"
     train, plan = manifest.tally(TRAIN), manifest.plan
     if Counter(train.examples) != Counter(dict(enumerate(plan.examples))):
         yield "the plan and the training split differ in their examples by bucket"
@@ -39,8 +55,8 @@ def _segment_miscounts(segment: Segment) -> Iterator[str]:
     listed: Counter[int] = Counter()
     for shard in segment.shards:
         listed[shard.bucket] += shard.examples
-        if len(shard.offsets) != -(-shard.examples // max(1, shard.block_size)):
-            yield f"the blocks of {shard.path} do not hold its {shard.examples:,} records"
+        if shard.rows != shard.examples:
+            yield f"{shard.path} has {shard.examples:,} examples in {shard.rows:,} rows"
     for bucket in sorted({*listed, *tally.examples}):
         if listed[bucket] != (count := tally.examples.get(bucket, 0)):
             yield f"bucket {bucket} has {count:,} examples, but its files {listed[bucket]:,}"

@@ -42,6 +42,7 @@ def _split(version: Version, split: str) -> dict[str, Any]:
     return {
         "read": tally.read,
         "examples": sum(bucket.examples for bucket in buckets),
+        "rows": sum(bucket.rows for bucket in buckets),
         "dropped": tally.dropped,
         "added": tally.added,
         "truncated": tally.truncated,
@@ -52,6 +53,7 @@ def _split(version: Version, split: str) -> dict[str, Any]:
             {
                 "shape": bucket.shape,
                 "examples": bucket.examples,
+                "rows": bucket.rows,
                 "files": list(map(version.locate, bucket.shards)),
             }
             for bucket in buckets

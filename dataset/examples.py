@@ -1,11 +1,12 @@
 """A few stored examples, turned back into text."""
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from lengthwise.dataset import ranges
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.manifest import Bucket
 from lengthwise.dataset.reader.blocks import check_shards
@@ -27,22 +28,26 @@ def decoded(version: Version, split: str, count: int) -> list[Example]:
     version.check_graph()
     reader, decoder = ShardReader(version), Decoder(version)
     buckets = version.manifest.buckets(split)
-    wanted = _shares([bucket.examples for bucket in buckets], count)
+    wanted = _shares([bucket.rows for bucket in buckets], count)
+    segments = {shard.path: s for s in version.manifest.segments for shard in s.shards}
 
     def first(number: int, bucket: Bucket, left: int) -> Iterator[Example]:
         for shard in bucket.shards:
             if left <= 0:
                 return
             check_shards(version, [shard])
-            try:
-                for records in reader.records(shard, left):
-                    columns = reader.parse(records)
-                    for row in zip(*(_rows(columns[f.key]) for f in reader.fields), strict=True):
-                        yield _example(number, dict(zip(reader.fields, row, strict=True)), decoder)
-            except (tf.errors.DataLossError, *UNPARSABLE):
-                path = version.locate(shard)
-                raise DamagedError(f"{path} is damaged: a record cannot be read.") from None
-            left -= shard.examples
+            path, blocks = version.locate(shard), version.blocks(segments[shard.path])[shard.path]
+            needed = islice(
+                ranges.blocks_of(path, shard.size, blocks), -(-left // blocks.block_rows)
+            )
+            for block in ranges.fetch(needed):
+                try:
+                    columns = reader.parse(tf.strings.substr(*block)[:left])
+                except UNPARSABLE:
+                    raise DamagedError(f"{path} is damaged: a record cannot be read.") from None
+                for row in zip(*(_rows(columns[f.key]) for f in reader.fields), strict=True):
+                    yield _example(number, dict(zip(reader.fields, row, strict=True)), decoder)
+                left -= len(block.sizes)
 
     turns = zip_longest(*map(first, range(len(buckets)), buckets, wanted))
     return [example for turn in turns for example in turn if example]
@@ -75,10 +80,6 @@ def _example(bucket: int, row: dict[Field, Any], decoder: Decoder) -> Example:
 
 
 def _value(field: Field, value: Any, decoder: Decoder) -> Any:
-    if field.kind in ("text", "tags", "label"):
-        return decoder.decode(value, field.name)
-    if field.kind == "vectors":
-        return [value[at : at + field.width] for at in range(0, len(value), field.width)]
-    if field.dtype == "float64":
-        return float(tf.bitcast(tf.constant(value, tf.int64), tf.float64))
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
+    return (
+        decoder.decode(value, field.name) if field.traits.vocabulary else field.codec.shown(value)
+    )

@@ -1,38 +1,72 @@
-"""Going back to an earlier version, and removing old ones."""
+"""Copying a version, to go back to it or to upgrade it, and removing old ones."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING
 
-from lengthwise.dataset import layout, publishing
+from lengthwise.dataset import commit, layout
+from lengthwise.dataset.manifest import FORMAT_VERSION, Segment
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import DamagedError
+
+if TYPE_CHECKING:
+    from lengthwise.dataset.index import Store
 
 
 def rollback(root: str, number: int) -> int:
     """Publishes a copy of version `number` as the latest, and gives its number."""
+    with suppress(DamagedError):  # A newer format is refused. A damaged version can be left behind.
+        layout.open_version(root)
+    return _copy(layout.open_version(root, number).root, number, upgrade=False)
+
+
+def upgrade(root: str) -> int | None:
+    """Publishes the latest version again in this release's format, unless it is in it."""
+    latest = layout.open_version(root)
+    return _copy(latest.root, latest.manifest.version, upgrade=True) if latest.format1 else None
+
+
+def indexed(version: layout.Version, segment: Segment, store: "Store") -> Segment:
+    """A segment of any format as one of this release's, with the same shards."""
+    from lengthwise.dataset import index
+
+    if not version.format1:
+        return segment
+    blocks = version.blocks(segment).values()
+    segment = index.with_inputs(segment, version.inputs(segment), store)
+    return index.with_blocks(segment, blocks, store) if blocks else segment
+
+
+def _copy(root: str, number: int, *, upgrade: bool) -> int:
     from lengthwise.dataset.report.page import report_files  # It loads NumPy and Jinja.
 
-    root = layout.open_version(root, number).root
-    with publishing.exclusive(root):
+    with commit.exclusive(root):
         old = layout.open_version(root, number)
-        run = publishing.begin(root, locked=True)
+        run = commit.begin(root, after=number * upgrade, locked=True)
         try:
-            changes = {"version": publishing.number_of(run), "created": datetime.now(UTC)}
-            manifest = old.manifest.model_copy(update=changes | {"restores": number, "drift": None})
-            files = {f.path: old.read(f.path) for f in manifest.graph}
-            files |= report_files(layout.Version(root, manifest))
-            publishing.publish(root, run, manifest, files)
+            changes = {"version": commit.number_of(run), "created": datetime.now(UTC)}
+            changes |= {"restores": number, "upgraded": upgrade, "drift": None}
+            if upgrade:
+                store = partial(commit.store, root, run)
+                changes["segments"] = tuple(indexed(old, s, store) for s in old.manifest.segments)
+                changes["format_version"] = FORMAT_VERSION
+            manifest = old.manifest.model_copy(update=changes)
+            new = layout.Version(root, manifest, None if upgrade else old.format1)
+            files = {file.path: old.read(file.path) for file in manifest.graph}
+            commit.publish(run, new, files | report_files(new))
         except (FileNotFoundError, DamagedError):
-            publishing.check_not_pruned(root, number)  # That would be the better explanation.
+            commit.check_not_pruned(root, number)  # That would be the better explanation.
             raise
         finally:
-            publishing.wind_up(root, run)
+            commit.wind_up(root, run)
     return manifest.version
 
 
 def prune(root: str, keep: int, pinned: frozenset[int] = frozenset()) -> tuple[list[int], int]:
     """Removes all versions but the last `keep` and `pinned`. Gives them, and the bytes freed."""
     root = layout.open_version(root).root
-    with publishing.exclusive(root):
+    with commit.exclusive(root):
         numbers = layout.version_numbers(root)
         kept = {*numbers[-keep:], *(layout.open_version(root, n).manifest.version for n in pinned)}
         manifests = [layout.open_version(root, n).manifest for n in kept]
@@ -42,7 +76,7 @@ def prune(root: str, keep: int, pinned: frozenset[int] = frozenset()) -> tuple[l
                 storage.remove(storage.join(folder, layout.MANIFEST))
                 storage.remove(folder)
         # A rollback may have taken up their files. Its manifest is staged first, then published.
-        manifests += publishing.staged_manifests(root)
+        manifests += commit.staged_manifests(root)
         newer = (n for n in layout.version_numbers(root) if n > numbers[-1])
         manifests += (layout.open_version(root, n).manifest for n in newer)
         used = {file.path for manifest in manifests for file in manifest.data_files()}
@@ -61,4 +95,4 @@ def prune(root: str, keep: int, pinned: frozenset[int] = frozenset()) -> tuple[l
 
 def _is_settled(path: str, latest: int) -> bool:
     run = path.partition("/")[0]
-    return publishing.is_run(run) and publishing.number_of(run) <= latest
+    return commit.is_run(run) and commit.number_of(run) <= latest

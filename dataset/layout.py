@@ -2,12 +2,18 @@
 
 import json
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from lengthwise.dataset import checksums, consistency
-from lengthwise.dataset.manifest import FORMAT_VERSION, Manifest
-from lengthwise.transforms import buckets, storage
+from lengthwise.dataset.format1 import Format1
+from lengthwise.dataset.manifest import FORMAT_VERSION, Manifest, Segment
+from lengthwise.transforms import storage
 from lengthwise.transforms.errors import DamagedError, InputError
-from lengthwise.transforms.workspace import StoredFile
+from lengthwise.transforms.planning import buckets
+from lengthwise.transforms.stored import StoredFile
+
+if TYPE_CHECKING:
+    from lengthwise.dataset.index import Blocks, Inputs
 
 MANIFEST = "manifest.json"
 REPORT = "report.html"
@@ -40,6 +46,7 @@ def latest_number(root: str) -> int | None:
 class Version:
     root: str
     manifest: Manifest
+    format1: Format1 | None = None
 
     @property
     def path(self) -> str:
@@ -48,6 +55,47 @@ class Version:
     def locate(self, stored: StoredFile) -> str:
         """Where a file under `data/` is."""
         return storage.join(self.root, stored.path)
+
+    def to_json(self) -> bytes:
+        """Its manifest. A rollback to format 1 stays in that format, and so in its order."""
+        if not self.format1:
+            return self.manifest.model_dump_json().encode()
+        own = self.manifest.model_dump(
+            mode="json", include={"version", "created", "drift", "restores"}
+        )
+        return json.dumps(self.format1.content | own).encode()
+
+    def inputs(self, segment: Segment) -> dict[int, "Inputs"]:
+        """By part."""
+        from lengthwise.dataset import index  # It loads Arrow.
+
+        if self.format1:
+            return self.format1.inputs(segment)
+        return index.read_inputs(self._data(segment.inputs), segment.split, self.manifest.spec)
+
+    def blocks(self, segment: Segment) -> dict[str, "Blocks"]:
+        """By the path of each shard, which they are checked against."""
+        from lengthwise.dataset import index
+
+        if not segment.shards:
+            return {}
+        format1 = self.format1
+        found = (
+            format1.blocks(segment) if format1 else index.read_blocks(self._data(segment.blocks))
+        )
+        if [shard.rows for shard in segment.shards] != [each.rows for each in found] or any(
+            len(offsets) != -(-rows // max(1, block_rows)) for rows, block_rows, offsets in found
+        ):
+            raise self._damaged(f"the shards of segment {segment.key} differ from their blocks")
+        return {shard.path: each for shard, each in zip(segment.shards, found, strict=True)}
+
+    def _data(self, stored: StoredFile | None) -> bytes:
+        if stored is None:
+            raise self._damaged("it names no index")
+        return checksums.read(self.locate(stored), stored)
+
+    def _damaged(self, cause: str) -> DamagedError:
+        return DamagedError(f"{storage.join(self.path, MANIFEST)} is damaged: {cause}.")
 
     def read(self, name: str) -> bytes:
         """A file of the version's own folder, once it is checked."""
@@ -61,12 +109,11 @@ class Version:
 
     def check_counts(self) -> None:
         for cause in consistency.miscounts(self.manifest):
-            raise DamagedError(f"{storage.join(self.path, MANIFEST)} is damaged: {cause}.")
+            raise self._damaged(cause)
 
     def histogram(self) -> "buckets.Histogram":
         """The training split's lengths, before any cap."""
-        stored = self.manifest.lengths
-        data = checksums.read(self.locate(stored), stored)
+        data = self._data(self.manifest.lengths)
         return buckets.Histogram.restore(self.manifest.plan.fields, data)
 
     def tokens(self, field: str) -> list[str]:
@@ -92,12 +139,17 @@ def open_version(root: str, number: int | None = None) -> Version:
     if number is not None and not is_published(root, number):
         known = ", ".join(map(str, version_numbers(root)))
         raise InputError(f"{root} has no version {number}; it has {known}.")
-    path = storage.join(version_folder(root, number or latest), MANIFEST)
+    return read_manifest(root, storage.join(version_folder(root, number or latest), MANIFEST))
+
+
+def read_manifest(root: str, path: str) -> Version:
     try:
         content = json.loads(storage.read(path))
-        if (found := content["format_version"]) <= FORMAT_VERSION:
+        if (found := content["format_version"]) == 1:
+            return Version(root, Format1(content).manifest(), Format1(content))
+        if found <= FORMAT_VERSION:
             return Version(root, Manifest.model_validate(content))
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, LookupError, TypeError) as error:
         raise DamagedError(f"{path} is damaged: it is not a Lengthwise manifest.") from error
     raise InputError(
         f"{path} has format version {found}, and this Lengthwise reads up to {FORMAT_VERSION}; "

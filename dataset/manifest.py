@@ -1,144 +1,55 @@
-"""`manifest.json`: all that one version of a dataset holds. docs/format.md describes it."""
+"""`manifest.json`: what one version of a dataset holds. docs/format.md describes it.
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+Keys that this release does not know are ignored, and the build's options are not checked again, so
+no later change to `Spec` makes a sound dataset unreadable.
+"""
+
+from collections.abc import Iterator
 from datetime import datetime
-from itertools import zip_longest
-from typing import Self, TypeVar
+from typing import Any
 
-from lengthwise.transforms.buckets import Plan
-from lengthwise.transforms.fields import Field
-from lengthwise.transforms.formats.sources import Source
+from lengthwise.transforms.fields import EXAMPLE_ID, Field
+from lengthwise.transforms.planning.buckets import Plan
 from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.stored import Frozen, StoredFile
+from lengthwise.transforms.tally import Tally
 from lengthwise.transforms.vocabulary import Vocabulary
-from lengthwise.transforms.workspace import Frozen, StoredFile
 
-Key = TypeVar("Key", int, str)
-
-FORMAT_VERSION = 1
-SAMPLES_PER_REASON = 3
-WELL_FORMED = ("empty", "overlong")
-"""The reasons to drop a record that do not make it a reject."""
-
-
-class Drop(Frozen):
-    """A record that was left out. A rejects file holds one a line."""
-
-    file: str
-    line: int
-    reason: str
-    detail: str
-    excerpt: str
-
-
-class Place(Frozen):
-    """Where an example is from, and its longest field's length."""
-
-    file: str
-    line: int
-    length: int
-
-
-class Tally(Frozen):
-    """What became of some records: read + added = examples + dropped."""
-
-    read: int = 0
-    added: int = 0
-    """The further windows that `--overlong split` made."""
-    truncated: int = 0
-    dropped: dict[str, int] = {}
-    blank: int = 0
-    """Those dropped as `empty` that had no token in any field."""
-    rounded: dict[str, int] = {}
-    """By kept field, the values that float32 cannot tell from their neighbours."""
-    samples: tuple[Drop, ...] = ()
-    examples: dict[int, int] = {}
-    """By bucket."""
-    tokens: dict[int, int] = {}
-    """Real tokens, by bucket."""
-    field_tokens: dict[str, int] = {}
-    unknown: dict[str, int] = {}
-    """Those of `field_tokens` that have the unknown id."""
-    longest: tuple[int, ...] = ()
-    """For each sequence field."""
-    outliers: tuple[Place, ...] = ()
-    """The longest few examples."""
-
-    @property
-    def rejected(self) -> dict[str, int]:
-        return {reason: n for reason, n in self.dropped.items() if reason not in WELL_FORMED}
-
-    @classmethod
-    def sum(cls, tallies: Iterable[Self]) -> Self:
-        tallies = list(tallies)
-        samples: dict[str, list[Drop]] = {}
-        for drop in (drop for tally in tallies for drop in tally.samples):
-            samples.setdefault(drop.reason, []).append(drop)
-        longest = zip_longest(*(tally.longest for tally in tallies), fillvalue=0)
-        places = sorted((p for tally in tallies for p in tally.outliers), key=lambda p: -p.length)
-        return cls(
-            read=sum(tally.read for tally in tallies),
-            added=sum(tally.added for tally in tallies),
-            truncated=sum(tally.truncated for tally in tallies),
-            dropped=_add(tally.dropped for tally in tallies),
-            blank=sum(tally.blank for tally in tallies),
-            rounded=_add(tally.rounded for tally in tallies),
-            samples=tuple(d for drops in samples.values() for d in drops[:SAMPLES_PER_REASON]),
-            examples=_add(tally.examples for tally in tallies),
-            tokens=_add(tally.tokens for tally in tallies),
-            field_tokens=_add(tally.field_tokens for tally in tallies),
-            unknown=_add(tally.unknown for tally in tallies),
-            longest=tuple(map(max, longest)),
-            outliers=tuple(places[:SAMPLES_PER_REASON]),
-        )
-
-
-def _add(counters: Iterable[Mapping[Key, int]]) -> dict[Key, int]:
-    total: Counter[Key] = Counter()
-    for counter in counters:
-        total.update(counter)
-    return dict(sorted(total.items()))
+FORMAT_VERSION = 2
 
 
 class Shard(StoredFile):
-    """An uncompressed TFRecord file of one bucket's examples."""
+    """An uncompressed TFRecord file of one bucket's rows."""
 
     bucket: int
+    rows: int
     examples: int
-    block_size: int
-    """Records in each block but the last."""
-    offsets: tuple[int, ...]
-    """The byte at which each block starts."""
 
 
 class Part(Frozen):
     """Input that is analysed as one: a large file, a stretch of a huge one, or some small ones."""
 
-    sources: tuple[Source, ...]
+    key: int
+    """Stays with it from version to version."""
+    size: int
+    """Its input, in bytes."""
     pieces: tuple[int, int] | None = None
     """For a stretch: its first piece, and the one after its last."""
-    examples: tuple[int, ...] = ()
-    """From each source."""
-    checksums: tuple[int, ...] = ()
-    """Of the values that each source held when it was first read."""
     counts: dict[str, StoredFile] = {}
     """By vocabulary."""
     lengths: StoredFile | None = None
-
-    @property
-    def size(self) -> int:
-        """Its input, in bytes."""
-        size = sum(source.size for source in self.sources)
-        if self.pieces is None:
-            return size
-        return size * (self.pieces[1] - self.pieces[0]) // self.sources[0].pieces
 
 
 class Segment(Frozen):
     """Parts of one split that are shuffled together, and kept or rewritten together."""
 
+    key: int
     split: str
+    formats: tuple[str, ...]
     parts: tuple[Part, ...]
+    inputs: StoredFile | None = None
+    """The list of its parts' sources. `index` describes this file and the next."""
+    blocks: StoredFile | None = None
     tally: Tally = Tally()
     shards: tuple[Shard, ...] = ()
     rejects: StoredFile | None = None
@@ -146,6 +57,14 @@ class Segment(Frozen):
     @property
     def size(self) -> int:
         return sum(part.size for part in self.parts)
+
+
+class Listing(Frozen):
+    """All the input files, in brief."""
+
+    digest: str
+    folder: str
+    """What all their paths start with."""
 
 
 class Bucket(Frozen):
@@ -157,8 +76,12 @@ class Bucket(Frozen):
     shards: tuple[Shard, ...]
 
     @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+    @property
     def padded_tokens(self) -> int:
-        return self.examples * sum(self.shape.values())
+        return self.rows * sum(self.shape.values())
 
 
 class Drift(Frozen):
@@ -191,7 +114,8 @@ class Manifest(Frozen):
     created: datetime
     lengthwise_version: str
     tokenizer_version: int
-    spec: Spec
+    options: dict[str, Any]
+    """Those that the build was given."""
     fields: tuple[Field, ...]
     vocabularies: tuple[Vocabulary, ...]
     plan: Plan
@@ -199,16 +123,27 @@ class Manifest(Frozen):
     """The training split's length histogram."""
     graph: tuple[StoredFile, ...]
     """The version folder's own files. Their paths are relative to that folder."""
+    listing: Listing
     segments: tuple[Segment, ...]
     drift: Drift | None = None
     restores: int | None = None
-    """The version that a rollback copied."""
+    """The version that a rollback or an upgrade copied."""
+    upgraded: bool = False
+
+    @property
+    def spec(self) -> Spec:
+        known: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in self.options.items()
+            if name in Spec.model_fields
+        }
+        return Spec.model_construct(**known)
 
     @property
     def origin(self) -> str:
         """What made this version."""
         if self.restores:
-            return f"rollback to {self.restores}"
+            return f"{'upgrade of' if self.upgraded else 'rollback to'} {self.restores}"
         return "refresh" if self.drift else "build"
 
     @property
@@ -216,9 +151,8 @@ class Manifest(Frozen):
         return list(dict.fromkeys(segment.split for segment in self.segments))
 
     @property
-    def sources(self) -> list[Source]:
-        """The input. A huge file is there once for each of its parts."""
-        return [s for segment in self.segments for part in segment.parts for s in part.sources]
+    def stored_fields(self) -> tuple[Field, ...]:
+        return (*self.fields, EXAMPLE_ID) if self.spec.example_id else self.fields
 
     def vocabulary(self, field: str) -> Vocabulary | None:
         return next((found for found in self.vocabularies if field in found.fields), None)
@@ -255,6 +189,6 @@ class Manifest(Frozen):
             yield from vocabulary.counts
         for segment in self.segments:
             yield from segment.shards
-            yield from filter(None, [segment.rejects])
+            yield from filter(None, [segment.inputs, segment.blocks, segment.rejects])
             for part in segment.parts:
                 yield from filter(None, [*part.counts.values(), part.lengths])

@@ -10,7 +10,7 @@ import google_crc32c
 import numpy as np
 import numpy.typing as npt
 
-from lengthwise.dataset.manifest import Shard
+from lengthwise.dataset.index import Blocks
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import DamagedError
 from lengthwise.transforms.formats import framing
@@ -28,24 +28,24 @@ class Block(NamedTuple):
     path: str
     offset: int
     size: int
-    records: int
+    rows: int
 
 
-class Records(NamedTuple):
-    """Record `i` is the `sizes[i]` bytes of `data` from `starts[i]` on."""
+class Rows(NamedTuple):
+    """Row `i` is the `sizes[i]` bytes of `data` from `starts[i]` on."""
 
     data: bytes
     starts: npt.NDArray[np.int64]
     sizes: npt.NDArray[np.int64]
 
 
-def blocks_of(path: str, shard: Shard) -> Iterator[Block]:
-    for number, (start, end) in enumerate(pairwise([*shard.offsets, shard.size])):
-        left = shard.examples - number * shard.block_size
-        yield Block(path, start, end - start, min(left, shard.block_size))
+def blocks_of(path: str, size: int, blocks: Blocks) -> Iterator[Block]:
+    for number, (start, end) in enumerate(pairwise([*blocks.offsets.tolist(), size])):
+        left = blocks.rows - number * blocks.block_rows
+        yield Block(path, start, end - start, min(left, blocks.block_rows))
 
 
-def fetch(blocks: Iterable[Block]) -> Iterator[Records]:
+def fetch(blocks: Iterable[Block]) -> Iterator[Rows]:
     """Each block's records, in order. Raises `DamagedError` on coming to a block that is."""
     requests = ((b, storage.request(b.path, b.offset, b.offset + b.size)) for b in blocks)
     pending = deque(islice(requests, AHEAD))
@@ -59,17 +59,17 @@ def fetch(blocks: Iterable[Block]) -> Iterator[Records]:
         yield split(block, data)
 
 
-def split(block: Block, data: bytes) -> Records:
+def split(block: Block, data: bytes) -> Rows:
     """Finds the records in a block's bytes, and checks their checksums."""
     at, edges, unpack, frame = 0, [0], _LENGTH.unpack_from, _HEAD + _FOOT
     last = len(data) - frame
     while at <= last:
         at += unpack(data, at)[0] + frame
         edges.append(at)
-    if at == len(data) == block.size and len(edges) - 1 == block.records:
+    if at == len(data) == block.size and len(edges) - 1 == block.rows:
         bounds = np.array(edges, np.int64)
         if _sound(data, np.concatenate([bounds[:-1] + _LENGTH.size, bounds[1:] - _FOOT])):
-            return Records(data, bounds[:-1] + _HEAD, np.diff(bounds) - frame)
+            return Rows(data, bounds[:-1] + _HEAD, np.diff(bounds) - frame)
     raise DamagedError(f"{block.path} is damaged: it has no whole block at byte {block.offset}.")
 
 

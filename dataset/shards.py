@@ -1,16 +1,13 @@
 """One shard's records in their order on disk, for looking at and for checking."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 import tensorflow as tf
 
-from lengthwise.dataset import ranges
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.manifest import Shard
 from lengthwise.dataset.reader import columns
 from lengthwise.dataset.reader.blocks import check_shards
-from lengthwise.transforms import storage
 from lengthwise.transforms.errors import UnreachableError
 from lengthwise.transforms.graph.apply import Graph
 
@@ -32,22 +29,16 @@ class ShardReader:
         """Loads the graph, if the records are raw."""
         manifest = version.manifest
         check_shards(version, [])  # Refuses storage that TensorFlow cannot read.
-        self._version, self.fields = version, columns.batch_fields(manifest)
+        self._version, self.fields = version, manifest.stored_fields
         raw = manifest.spec.store == "raw"
         self._graph = Graph(version.path, manifest.spec, manifest.fields) if raw else None
 
-    def records(self, shard: Shard, at_most: int | None = None) -> Iterator[tf.Tensor]:
-        """Vectors of serialized records, of about two megabytes each."""
-        rows = max(1, shard.examples * _BYTES_AT_ONCE // max(shard.size, _BYTES_AT_ONCE))
+    def records(self, shard: Shard) -> Iterator[tf.Tensor]:
+        """Vectors of serialized rows, of about two megabytes each."""
+        rows = max(1, shard.rows * _BYTES_AT_ONCE // max(shard.size, _BYTES_AT_ONCE))
         path = self._version.locate(shard)
-        if at_most is not None and not storage.is_local(path):  # TensorFlow would fetch 64 MiB.
-            blocks = islice(ranges.blocks_of(path, shard), -(-at_most // shard.block_size))
-            for number, block in enumerate(ranges.fetch(blocks)):
-                yield tf.strings.substr(*block)[: at_most - number * shard.block_size]
-            return
-        found = tf.data.TFRecordDataset(path)
         try:
-            yield from (found if at_most is None else found.take(at_most)).batch(rows)
+            yield from tf.data.TFRecordDataset(path).batch(rows)
         except UNREACHABLE as error:
             raise UnreachableError(f"A request for {path} failed: {error.message}") from error
 

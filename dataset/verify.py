@@ -6,7 +6,7 @@ from lengthwise.dataset import checksums, consistency, layout
 from lengthwise.dataset.layout import Version
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import DamagedError
-from lengthwise.transforms.workspace import StoredFile
+from lengthwise.transforms.stored import StoredFile
 
 
 def files(version: Version) -> dict[str, StoredFile]:
@@ -28,10 +28,19 @@ def faults(version: Version) -> Iterator[str]:
         if path not in unsound and (found := _lines(path)) != count:
             unsound.add(path)
             yield f"{path} is damaged: it lists {found:,} {noun}, not {count:,}."
-    if manifest.spec.analyze_only:
+    if any("/index/" in path for path in unsound):
         return
-    for cause in (*consistency.gaps(manifest.segments), *consistency.miscounts(manifest)):
+    parts = [
+        (inputs[part.key].sources, part.pieces)
+        for segment in manifest.segments
+        for inputs in [version.inputs(segment)]
+        for part in segment.parts
+    ]
+    written = not manifest.spec.analyze_only
+    for cause in (*consistency.gaps(parts), *(consistency.miscounts(manifest) if written else ())):
         yield f"{storage.join(version.path, layout.MANIFEST)} is damaged: {cause}."
+    if not written:
+        return
 
     from lengthwise.dataset import verify_records  # It loads TensorFlow.
 

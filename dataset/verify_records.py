@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lengthwise.dataset import layout
+from lengthwise.dataset import consistency, layout
+from lengthwise.dataset.index import Blocks
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.manifest import Manifest, Shard
 from lengthwise.dataset.reader.columns import Columns
 from lengthwise.dataset.shards import UNPARSABLE, UNREACHABLE, ShardReader
 from lengthwise.transforms import storage
-from lengthwise.transforms.errors import InputError, UnreachableError
+from lengthwise.transforms.errors import DamagedError, InputError, UnreachableError
 from lengthwise.transforms.fields import Field
 
 _FRAME_BYTES = 16
@@ -41,11 +42,19 @@ def faults(version: Version, unsound: Set[str]) -> Iterator[str]:
     shapes = {s: dict(enumerate(b.shape for b in manifest.buckets(s))) for s in manifest.splits}
     for segment in manifest.segments:
         by_bucket: dict[int, dict[str, int | None]] = {}
+        try:
+            blocks = version.blocks(segment)
+        except DamagedError as error:
+            if not any(consistency.miscounts(manifest)):  # Else it has been told.
+                yield str(error)
+            continue
         for shard in segment.shards:
             path, tokens = version.locate(shard), None
             try:
                 if path not in unsound:
-                    tokens = _read(reader, manifest, shard, shapes[segment.split])
+                    tokens = _read(
+                        reader, manifest, shard, blocks[shard.path], shapes[segment.split]
+                    )
             except _Fault as fault:
                 yield f"{path} is damaged: {fault}."
             by_bucket.setdefault(shard.bucket, {})[path] = tokens
@@ -62,14 +71,18 @@ def faults(version: Version, unsound: Set[str]) -> Iterator[str]:
 
 
 def _read(
-    reader: ShardReader, manifest: Manifest, shard: Shard, shapes: Mapping[int, dict[str, int]]
+    reader: ShardReader,
+    manifest: Manifest,
+    shard: Shard,
+    blocks: Blocks,
+    shapes: Mapping[int, dict[str, int]],
 ) -> int:
     """Gives the shard's real tokens."""
     if shard.bucket not in shapes:
         raise _Fault(f"the manifest puts it in bucket {shard.bucket}, which does not exist")
     count = position = tokens = 0
     offsets: list[int] = []
-    step = max(1, shard.block_size)
+    step = blocks.block_rows
     try:
         for records in reader.records(shard):
             sizes = tf.strings.length(records).numpy().astype(np.int64) + _FRAME_BYTES
@@ -80,11 +93,11 @@ def _read(
         raise _Fault("a record is cut short, or fails its own checksum") from None
     except UNPARSABLE:
         raise _Fault("a record is not a tf.train.Example of this dataset's fields") from None
-    if count != shard.examples:
-        raise _Fault(f"it holds {count:,} records, not {shard.examples:,}")
+    if count != shard.rows:
+        raise _Fault(f"it holds {count:,} records, not {shard.rows:,}")
     if position != shard.size:
         raise _Fault("there are bytes after its last record")
-    if tuple(offsets) != shard.offsets or shard.block_size < 1:
+    if offsets != blocks.offsets.tolist():
         raise _Fault("its blocks do not start at the manifest's offsets")
     return tokens
 
@@ -105,7 +118,7 @@ def _check(manifest: Manifest, columns: Columns, shape: Mapping[str, int], befor
             refuse(lengths[field] == 0, f"has an empty {name}")
             limit = shape[field.name]
             refuse(lengths[field] > limit, f"is longer in {name} than its bucket's {limit:,}")
-        if field.kind == "tags":
+        elif not field.is_scalar:
             tagged = next(iter(lengths.values()))
             refuse(_sizes(column) != tagged, f"has not one tag of {name} for each token")
         if valid := _valid_ids(manifest, field):
@@ -128,6 +141,8 @@ def _sizes(column: Any) -> Any:
 def _valid_ids(manifest: Manifest, field: Field) -> range | None:
     """None for a field that holds no ids."""
     if vocabulary := manifest.vocabulary(field.name):
-        marked = field.kind == "tags" and (manifest.spec.bos or manifest.spec.eos)
+        marked = (
+            field.is_labelled and not field.is_scalar and (manifest.spec.bos or manifest.spec.eos)
+        )
         return range(-1 if marked else 0, vocabulary.size)  # A marker's tag is -1.
-    return range(2**31) if field.kind == "ids" else None  # A batch holds them as int32.
+    return field.codec.valid_ids()

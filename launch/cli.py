@@ -13,11 +13,12 @@ from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any, NoReturn
 
-from lengthwise.launch import building, demo, flags, looking, terminal
-from lengthwise.launch.runners import RunOptions
-from lengthwise.pipeline.policy import RefreshOptions
-from lengthwise.transforms.buckets import PlanOptions
+from lengthwise.launch import flags, terminal
+from lengthwise.launch.commands import build, demo, inspect, versions
+from lengthwise.launch.runners.choice import RunOptions
+from lengthwise.pipeline.incremental.options import RefreshOptions
 from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.planning.buckets import PlanOptions
 from lengthwise.transforms.spec import Spec
 
 _SPEC_GROUPS = {
@@ -32,6 +33,12 @@ _SPEC_GROUPS = {
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see `{self.prog} --help`.")
+
+
+def plan(values: flags.Values) -> None:
+    from lengthwise.launch.commands import plan  # It loads NumPy.
+
+    plan.plan(values)
 
 
 def _commands() -> tuple[_Parser, dict[str, _Parser]]:
@@ -64,31 +71,32 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
     flags.add_flags(sub, RunOptions, ["verbose"])
 
     usage = "lengthwise build INPUT... -o OUT [options] [-- BEAM_OPTIONS]"
-    sub = command(building.build, "build a new version of a dataset", "json", usage=usage)
+    sub = command(build.build, "build a new version of a dataset", "json", usage=usage)
     _add_spec(sub)
     flags.add_flags(sub.add_argument_group("running"), RunOptions)
 
     usage = "lengthwise refresh OUT [options] [-- BEAM_OPTIONS]"
     text = "bring a dataset up to date with its inputs"
-    sub = command(building.refresh, text, "dataset", "json", usage=usage)
+    sub = command(build.refresh, text, "dataset", "json", usage=usage)
     flags.add_flags(sub, RefreshOptions)
     flags.add_flags(sub.add_argument_group("running"), RunOptions)
 
-    sub = command(looking.plan, "find the best buckets for a length histogram", "json")
+    sub = command(plan, "find the best buckets for a length histogram", "json")
     sub.add_argument("source", metavar="SOURCE", help="a dataset, or a CSV of lengths and `count`")
     flags.add_flags(sub, PlanOptions)
 
-    sub = command(looking.inspect, "show what a dataset holds", "dataset", "version", "json")
+    sub = command(inspect.inspect, "show what a dataset holds", "dataset", "version", "json")
     sub.add_argument("--examples", type=int, metavar="N", help="also show N examples, decoded")
     sub.add_argument("--split", metavar="NAME", help="the split to take them from; default: train")
-    command(looking.verify, "check every file and record of a dataset", "dataset", "version")
-    sub = command(looking.report, "write a dataset's HTML report again", "dataset", "version")
+    command(inspect.verify, "check every file and record of a dataset", "dataset", "version")
+    sub = command(inspect.report, "write a dataset's HTML report again", "dataset", "version")
     sub.add_argument("-o", "--output", metavar="FILE", help="default: in the version's folder")
 
-    command(looking.versions, "list a dataset's versions", "dataset", "json")
-    sub = command(looking.rollback, "make an earlier version the latest again", "dataset")
+    command(versions.versions, "list a dataset's versions", "dataset", "json")
+    sub = command(versions.rollback, "make an earlier version the latest again", "dataset")
     sub.add_argument("to", type=int, metavar="VERSION")
-    sub = command(looking.prune, "remove old versions, and files that only they use", "dataset")
+    command(versions.upgrade, "publish the latest version in the current format", "dataset")
+    sub = command(versions.prune, "remove old versions, and files that only they use", "dataset")
     sub.add_argument("--keep", type=int, required=True, metavar="N", help="the last N stay")
     sub.add_argument(
         "--pin", type=int, action="append", default=[], metavar="VERSION", help="this one stays too"
@@ -148,6 +156,8 @@ def main(run: Callable[[Sequence[str]], int] = run) -> NoReturn:
     # Importing TensorFlow and Beam makes a million lasting objects, and collecting among them at
     # the usual rate takes seconds.
     gc.set_threshold(100_000, 50, 100)
+    # tf.Transform sets this anyway, but only after TensorFlow has loaded Keras 3 for nothing.
+    os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
     status = run(sys.argv[1:])
     # Tearing TensorFlow's and Beam's objects down takes a second, and protobuf can crash in it.
     atexit._run_exitfuncs()

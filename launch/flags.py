@@ -11,6 +11,9 @@ from pydantic.fields import FieldInfo
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 
+Values = Mapping[str, Any]
+"""A command's arguments, by name."""
+
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -75,7 +78,7 @@ def read_config(path: str) -> dict[str, Any]:
     return {key.replace("-", "_"): value for key, value in table.items()}
 
 
-def make(model: type[Model], values: Mapping[str, Any]) -> Model:
+def make(model: type[Model], values: Values) -> Model:
     """The model from those of `values` that it has fields for."""
     try:
         return model(**{name: values[name] for name in model.model_fields if name in values})

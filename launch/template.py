@@ -12,9 +12,10 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from lengthwise.launch import cli, dataflow, flags
-from lengthwise.launch.beam_args import peek
-from lengthwise.pipeline.policy import RefreshOptions
+from lengthwise.launch import cli, flags
+from lengthwise.launch.runners import dataflow
+from lengthwise.launch.runners.beam_args import peek
+from lengthwise.pipeline.incremental.options import RefreshOptions
 from lengthwise.transforms import storage
 from lengthwise.transforms.spec import Spec
 
@@ -100,8 +101,8 @@ def launch(argv: Sequence[str]) -> int:
         # Nothing has changed, but Dataflow reports a launch that leaves no job as a failure.
         import apache_beam as beam
 
-        venue = dataflow.venue(job_file, command[command.index("--") + 1 :], 1, wait=False)
-        venue.submit("NothingChanged" >> beam.Map(print))
+        runner = dataflow.set_up(job_file, command[command.index("--") + 1 :], 1, wait=False)
+        runner.submit("NothingChanged" >> beam.Map(print))
     return status
 
 

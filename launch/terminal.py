@@ -12,7 +12,7 @@ from typing import TextIO
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TimeElapsedColumn
 
-from lengthwise.transforms.monitor import Listener
+from lengthwise.pipeline.monitor import Listener
 
 _LOG_EVERY = 10.0
 """Seconds between lines of progress, where they cannot be redrawn."""

@@ -18,6 +18,8 @@ import grpc
 from apache_beam.portability.api import beam_fn_api_pb2_grpc
 from apache_beam.runners.worker.worker_pool_main import BeamFnExternalWorkerPoolServicer
 
+from lengthwise.pipeline import internals
+
 _STATE_CACHE_BYTES = 100 << 20
 """With none, a side input is fetched again for every element."""
 
@@ -34,7 +36,7 @@ def pool(port: int = 0, *, processes: bool = False) -> Iterator[str]:
         yield f"127.0.0.1:{port}"
     finally:
         server.stop(1).wait()
-        for process in list(servicer._worker_processes.values()):
+        for process in internals.worker_processes(servicer):
             process.kill()
 
 

@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
-from lengthwise.pipeline.policy import RefreshOptions
-from lengthwise.pipeline.run import Venue, run_build, run_refresh
+from lengthwise.pipeline.incremental.options import RefreshOptions
+from lengthwise.pipeline.launcher import Runner, run_build, run_refresh
 from lengthwise.transforms.spec import Spec
 
 
@@ -16,7 +16,7 @@ def build(spec: Spec, *, workers: int | None = None, options: Any = None) -> int
 
         build(Spec(inputs=["corpus/"], output="out", vocab_size=32_000))
     """
-    return run_build(spec, _venue(workers, options))
+    return run_build(spec, _runner(workers, options))
 
 
 def refresh(
@@ -30,19 +30,19 @@ def refresh(
 
     `policy` takes the flags of `lengthwise refresh`, as in `refresh("out", vocab="frozen")`.
     """
-    return run_refresh(os.fspath(output), RefreshOptions(**policy), _venue(workers, options))
+    return run_refresh(os.fspath(output), RefreshOptions(**policy), _runner(workers, options))
 
 
-def _venue(workers: int | None, options: Any) -> Venue:
-    def submit(transform: Any) -> None:
+def _runner(workers: int | None, options: Any) -> Runner:
+    def run(transform: Any) -> None:
         from apache_beam.options.pipeline_options import PipelineOptions
 
-        from lengthwise.pipeline import runner
+        from lengthwise.pipeline import submit
 
-        runner.submit(transform, options or PipelineOptions([]), workers)
+        submit.submit(transform, options or PipelineOptions([]), workers)
 
     if options is None:
-        return Venue(submit)
-    from lengthwise.pipeline import runner
+        return Runner(run)
+    from lengthwise.pipeline import submit
 
-    return Venue(submit, local=runner.is_direct(options))
+    return Runner(run, local=submit.is_direct(options))

@@ -3,23 +3,24 @@
 import pickle
 import uuid
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
 
-from lengthwise.dataset import publishing
-from lengthwise.pipeline import prepare
-from lengthwise.pipeline.arrange import arrange
+from lengthwise.dataset import commit
 from lengthwise.pipeline.dag import Dag
-from lengthwise.pipeline.job import Job
-from lengthwise.pipeline.tasks import STAGED
+from lengthwise.pipeline.job import Job, check_extras
+from lengthwise.pipeline.partition import partition
+from lengthwise.pipeline.stages.read import STAGED
+from lengthwise.pipeline.workspace import Workspace
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field
-from lengthwise.transforms.formats import reading
-from lengthwise.transforms.formats.sources import InputFile, Source, list_sources
+from lengthwise.transforms.formats import probing
+from lengthwise.transforms.formats.listing import InputFile
+from lengthwise.transforms.formats.sources import Source, list_sources
 from lengthwise.transforms.spec import TRAIN, Spec, anchored, fields_of
-from lengthwise.transforms.workspace import Workspace
 
 Record = Mapping[str, Any]
 
@@ -44,25 +45,29 @@ class Build(beam.PTransform):
 
     def expand(self, records: beam.PCollection | beam.pvalue.PBegin) -> beam.PCollection:
         spec = self._spec
-        prepare.check_extras(spec)
-        publishing.check_ownership(spec.output)
-        sources = None if isinstance(records, beam.PCollection) else list_sources(spec)
-        fields = self._record_fields() if sources is None else reading.probe(spec, sources)
-        run = publishing.begin(spec.output)
-        workspace = Workspace(spec.output, run, publishing.temporary_folder(spec.output, run))
-        job = prepare.first_job(spec, fields, sources, workspace)
-        if sources is not None:
-            return records | "Start" >> beam.Create([None]) | Dag(job)
-        # The job reads its input twice, which only files allow without holding it in memory.
-        return (
-            records
-            | "OneWindow" >> beam.WindowInto(beam.window.GlobalWindows())
-            | "Batch" >> beam.BatchElements(_STAGED_BYTES, _STAGED_BYTES, element_size_fn=_size)
-            | "Stage" >> beam.Map(_stage, workspace)
-            | "AllStaged" >> beam.combiners.ToList()
-            | "Arrange" >> beam.Map(_arrange, job)
-            | Dag(job)
-        )
+        check_extras(spec)
+        commit.check_ownership(spec.output)
+        from_files = not isinstance(records, beam.PCollection)
+        fields = probing.probe(spec, list_sources(spec)) if from_files else self._record_fields()
+        run = commit.name_run(spec.output)
+        workspace = Workspace(spec.output, run, commit.temporary_folder(spec.output, run))
+        job = replace(Job.first(spec, fields, workspace), saved_first=False)
+        if from_files:
+            sources = (
+                records
+                | "Spec" >> beam.Create([None])
+                | "List" >> beam.Map(lambda _: list_sources(spec))
+            )
+        else:  # The job reads its input twice, which only files allow without holding it in memory.
+            sources = (
+                records
+                | "OneWindow" >> beam.WindowInto(beam.window.GlobalWindows())
+                | "Batch" >> beam.BatchElements(_STAGED_BYTES, _STAGED_BYTES, element_size_fn=_size)
+                | "Stage" >> beam.Map(_stage, workspace)
+                | "AllStaged" >> beam.combiners.ToList()
+                | "Sort" >> beam.Map(sorted)
+            )
+        return sources | "Begin" >> beam.Map(_begin, job, job.unsaved) | Dag(job)
 
     def _record_fields(self) -> tuple[Field, ...]:
         spec = self._spec
@@ -72,8 +77,8 @@ class Build(beam.PTransform):
                 "split, sample or example_id; carry an id of your own with `keep`."
             )
         if self._example is not None:
-            return reading.probe_records(spec, [self._example])
-        if any(f.kind in ("vectors", "keep") and not f.declared for f in fields_of(spec)):
+            return probing.probe_records(spec, [self._example])
+        if any(f.traits.probed and not f.declared for f in fields_of(spec)):
             raise InputError("With `vectors` or `keep`, give Build one record as its `example`.")
         return fields_of(spec)
 
@@ -94,5 +99,6 @@ def _stage(records: Sequence[Record], workspace: Workspace) -> Source:
     return Source(split=TRAIN, format=STAGED, files=(file,))
 
 
-def _arrange(sources: list[Source], job: Job) -> None:
-    job.save_arrangement(arrange(sorted(sources, key=lambda source: source.path))[0])
+def _begin(sources: list[Source], job: Job, assets: dict[str, bytes]) -> None:
+    commit.begin(job.workspace.root, job.workspace.run)
+    replace(job, assets=assets).save(sources, partition(sources))

@@ -1,51 +1,156 @@
-"""One run's work order. It is small, because every step of the DAG carries a copy."""
+"""What every step of one run's DAG knows. Each carries a copy, so all that is large is in files."""
 
 import functools
-from dataclasses import dataclass
+import importlib.util
+import posixpath
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from lengthwise.pipeline.arrange import Arrangement
-from lengthwise.pipeline.policy import RefreshOptions
+from lengthwise.dataset import checksums, index
+from lengthwise.dataset.index import Inputs
+from lengthwise.dataset.manifest import Listing, Part, Segment
+from lengthwise.pipeline.incremental.options import RefreshOptions
+from lengthwise.pipeline.partition import Partition
+from lengthwise.pipeline.workspace import Workspace
 from lengthwise.transforms import storage
-from lengthwise.transforms.graph.recipe import Recipe
-from lengthwise.transforms.workspace import Workspace
+from lengthwise.transforms.errors import MISSING_TEXT, InputError
+from lengthwise.transforms.fields import Field
+from lengthwise.transforms.formats.sources import Source, digest
+from lengthwise.transforms.planning.buckets import Plan, Planner
+from lengthwise.transforms.spec import TRAIN, Spec, needs_tensorflow_text
+from lengthwise.transforms.stored import Frozen, StoredFile
+from lengthwise.transforms.vocabulary import Policy, Vocabulary, vocabularies_of
 
-ANALYZE, TRANSFORM, WRITE = "Analyze", "Transform", "Write"
-"""The stages whose progress is shown."""
+
+@dataclass(frozen=True)
+class Prior:
+    """What one vocabulary's analysis starts from."""
+
+    vocabulary: Vocabulary
+    """Empty in a first build. In a refresh, its `counts` are those to add to."""
+    policy: Policy = "rebuild"
+    """Unless it is this one, the tokens that have ids already are an asset."""
+    complete: bool = False
+    """Whether every token that was counted before has an id."""
+    removed: tuple[StoredFile, ...] = ()
+    """The counts of the parts that have left the corpus."""
 
 
 @dataclass(frozen=True)
 class Refresh:
     since: int
     """The version that is being refreshed."""
+    plan: Plan
+    read: int
+    """The records of its training split."""
     options: RefreshOptions
+
+
+class Draft(Frozen):
+    """The coming version's segments, as they are before the job."""
+
+    segments: tuple[Segment, ...]
+    unanalyzed: frozenset[int]
+    """The keys of the training parts that have no counts yet."""
+    unwritten: frozenset[int]
+    """The keys of the segments that have no rows yet."""
+    listing: Listing
+
+    def parts(self) -> Iterator[tuple[Segment, Part]]:
+        return ((segment, part) for segment in self.segments for part in segment.parts)
+
+
+class _Unsent(dict[str, bytes]):
+    def __reduce__(self) -> Any:
+        return dict, ()
 
 
 @dataclass(frozen=True)
 class Job:
-    recipe: Recipe
+    spec: Spec
+    fields: tuple[Field, ...]
+    workspace: Workspace
+    priors: tuple[Prior, ...]
+    planner: Planner
     refresh: Refresh | None = None
+    assets: dict[str, bytes] = field(default_factory=_Unsent)
+    """The files that the graph starts from, by name. Only the launcher has them in memory."""
+    saved_first: bool = True
+    """Whether `save` is called before the pipeline runs, and not by a step of it."""
+
+    @staticmethod
+    def first(spec: Spec, fields: Sequence[Field], workspace: Workspace) -> "Job":
+        """A build from nothing."""
+        priors, assets = [], _Unsent()
+        for vocabulary in vocabularies_of(spec):
+            if vocabulary.tokenizer and spec.vocab_file:
+                vocabulary, files = vocabulary.implementation(spec).read(spec.vocab_file)
+                assets |= files
+            policy: Policy = "frozen" if vocabulary.name in assets else "rebuild"
+            priors.append(prior_of(vocabulary, policy, spec))
+        return Job(spec, tuple(fields), workspace, tuple(priors), Planner(spec), None, assets)
 
     @property
-    def workspace(self) -> Workspace:
-        return self.recipe.workspace
+    def vocabularies(self) -> list[Vocabulary]:
+        return [prior.vocabulary for prior in self.priors]
+
+    def save(
+        self, sources: Sequence[Source], divided: Partition, counted: Sequence[Segment] = ()
+    ) -> None:
+        """Writes what the workers start from. The parts of `counted` need no analysis."""
+        self.save_assets(self.assets)
+        store, old = self.workspace.store, {p.key for segment in counted for p in segment.parts}
+        new = storage.each(lambda s: index.with_inputs(s, divided.inputs, store), divided.new)
+        prefix = posixpath.commonprefix([source.path for source in sources])
+        draft = Draft(
+            segments=(*divided.kept, *new),
+            unanalyzed={p.key for s in new if s.split == TRAIN for p in s.parts} - old,
+            unwritten={segment.key for segment in new},
+            listing=Listing(digest=digest(sources), folder=prefix[: prefix.rfind("/") + 1]),
+        )
+        storage.write(self.workspace.temporary("draft.json"), draft.model_dump_json().encode())
+
+    def save_assets(self, assets: dict[str, bytes]) -> None:
+        for name, data in assets.items():
+            storage.write(self.asset_path(name), data)
 
     @property
-    def graph_folder(self) -> str:
-        return self.workspace.temporary("graph")
+    def unsaved(self) -> dict[str, bytes]:
+        """The assets, if they have to travel in the pipeline."""
+        return {} if self.saved_first else dict(self.assets)
 
     @property
-    def arrangement(self) -> Arrangement:
-        """It names every input file, so it is kept in a file and not in the job's graph."""
-        return _load(self._arrangement_path)
+    def draft(self) -> Draft:
+        return _load(self.workspace.temporary("draft.json"))
 
-    def save_arrangement(self, arrangement: Arrangement) -> None:
-        storage.write(self._arrangement_path, arrangement.model_dump_json().encode())
+    def inputs(self, segment: Segment) -> dict[int, Inputs]:
+        assert segment.inputs
+        data = checksums.read(self.workspace.locate(segment.inputs), segment.inputs)
+        return index.read_inputs(data, segment.split, self.spec)
 
-    @property
-    def _arrangement_path(self) -> str:
-        return self.workspace.temporary("arrangement.json")
+    def asset_path(self, name: str) -> str:
+        return self.workspace.temporary("assets", name)
+
+    def asset(self, name: str) -> bytes:
+        return self.assets[name] if name in self.assets else storage.read(self.asset_path(name))
+
+
+def prior_of(
+    vocabulary: Vocabulary, policy: Policy, spec: Spec, removed: Sequence[StoredFile] = ()
+) -> Prior:
+    complete = policy == "append" and vocabulary.is_uncut(spec) and not vocabulary.frozen
+    # Learning pieces rewrites every row, so from then on long words can be spelt.
+    long_words = vocabulary.long_words or (vocabulary.has_pieces and policy != "frozen")
+    changes = {"frozen": policy == "frozen", "long_words": long_words}
+    return Prior(vocabulary.model_copy(update=changes), policy, complete, tuple(removed))
+
+
+def check_extras(spec: Spec) -> None:
+    if needs_tensorflow_text(spec) and not importlib.util.find_spec("tensorflow_text"):
+        raise InputError(MISSING_TEXT)
 
 
 @functools.lru_cache(maxsize=2)
-def _load(path: str) -> Arrangement:
-    return Arrangement.model_validate_json(storage.read(path))
+def _load(path: str) -> Draft:
+    return Draft.model_validate_json(storage.read(path))

@@ -5,13 +5,21 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, NonNegativeInt, PositiveInt, model_validator
 
 from lengthwise.transforms import storage
-from lengthwise.transforms.buckets.options import Commas, PlanOptions, Share, cap_of, option
-from lengthwise.transforms.fields import RESERVED_KEYS, Field, KeepType, Kind
+from lengthwise.transforms.fields import KINDS, RESERVED_KEYS, Field, KeepType
+from lengthwise.transforms.formats.catalog import FORMATS
+from lengthwise.transforms.planning.buckets.options import (
+    Commas,
+    PlanOptions,
+    Share,
+    cap_of,
+    option,
+)
+from lengthwise.transforms.tokenizers import TOKENIZERS
 
 TRAIN = "train"
 RESERVED_TOKENS = ("<pad>", "<unk>", "<s>", "</s>")
@@ -30,6 +38,12 @@ def _path(value: Any) -> Any:
 
 Strings = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Location = Annotated[str, BeforeValidator(_path)]
+if TYPE_CHECKING:
+    FormatName = str
+    TokenizerName = str
+else:
+    FormatName = Literal[*(name for name in FORMATS if name != "aligned")]
+    TokenizerName = Literal[*TOKENIZERS]
 
 
 class Spec(PlanOptions):
@@ -45,9 +59,7 @@ class Spec(PlanOptions):
     split: Strings = option(
         (), "a further split; NAME.FIELD=PATH for aligned files", "NAME=PATTERN"
     )
-    format: Literal["text", "csv", "tsv", "jsonl", "parquet", "tfrecord", "documents"] | None = (
-        option(None, "the inputs' format, if their extension does not tell")
-    )
+    format: FormatName | None = option(None, "the inputs' format, if their extension does not tell")
     encoding: str | None = option(None, "the inputs' encoding, if not UTF-8", "NAME")
     columns: Annotated[tuple[str, ...], Commas] = option(
         (), "the column names of a CSV or TSV file with no header", "A,B,C"
@@ -67,9 +79,7 @@ class Spec(PlanOptions):
     )
     example_id: bool = option(False, "give each example an `example_id`, its FILE:LINE")
 
-    tokenizer: Literal["words", "whitespace", "chars", "bytes", "wordpiece", "sentencepiece"] = (
-        option("words", "how text becomes tokens")
-    )
+    tokenizer: TokenizerName = option("words", "how text becomes tokens")
     lowercase: bool = option(False, "lower-case the text first")
     normalize: Literal["nfc", "nfkc"] | None = option(None, "Unicode normalisation")
     vocab_file: Location | None = option(
@@ -115,7 +125,7 @@ class Spec(PlanOptions):
         for name, _, dtype in (entry.partition("=") for entry in self.keep_type):
             if dtype not in get_args(KeepType):
                 raise ValueError(f"--keep-type takes NAME={'|'.join(get_args(KeepType))}")
-            if not any(field.name == name and field.kind == "keep" for field in fields):
+            if name not in (entry.partition("=")[0] for entry in self.keep):
                 raise ValueError(f"--keep-type names {name!r}, which no --keep does")
         if self.overlong == "split":
             if sum(field.is_sequence for field in fields) > 1:
@@ -127,12 +137,15 @@ class Spec(PlanOptions):
     @model_validator(mode="after")
     def _check_tokens(self) -> Self:
         cut = self.vocab_size is not None or self.min_count > 1
-        if self.tokenizer == "bytes" and (
+        traits = TOKENIZERS[self.tokenizer]
+        if not traits.module and (
             cut or self.vocab_file or self.bos or self.eos or self.lowercase or self.normalize
         ):
-            raise ValueError("--tokenizer bytes has no vocabulary or markers and changes no text")
-        if self.tokenizer == "sentencepiece" and not self.vocab_file:
-            raise ValueError("--tokenizer sentencepiece needs its model, as --vocab-file")
+            raise ValueError(
+                f"--tokenizer {self.tokenizer} has no vocabulary or markers and changes no text"
+            )
+        if not traits.learnable and not self.vocab_file:
+            raise ValueError(f"--tokenizer {self.tokenizer} needs its model, as --vocab-file")
         if self.vocab_file and cut:
             raise ValueError("--vocab-file is used whole: leave out --vocab-size and --min-count")
         if self.vocab_size is not None and self.vocab_size <= len(RESERVED_TOKENS):
@@ -149,14 +162,8 @@ def fields_of(spec: Spec) -> tuple[Field, ...]:
         others = {entry.partition("=")[0] for entry in spec.tags + spec.label + spec.keep}
         aligned = [entry.partition("=")[0] for entry in spec.parallel]
         text = tuple(name for name in aligned if name not in others) or ("text",)
-    entries: dict[Kind, tuple[str, ...]] = {
-        "bytes" if spec.tokenizer == "bytes" else "text": text,
-        "ids": spec.ids,
-        "vectors": spec.vectors,
-        "tags": spec.tags,
-        "label": spec.label,
-        "keep": spec.keep,
-    }
+    entries = {TOKENIZERS[spec.tokenizer].kind: text}
+    entries |= {kind: getattr(spec, kind, ()) for kind in KINDS if kind not in ("text", *entries)}
     types = dict(entry.partition("=")[::2] for entry in spec.keep_type)
     fields = (Field.parse(entry, kind) for kind in entries for entry in entries[kind])
     return tuple(
@@ -187,4 +194,4 @@ def anchored(spec: Spec) -> Spec:
 
 def needs_tensorflow_text(spec: Spec) -> bool:
     """Whether the graph holds ops that core TensorFlow lacks."""
-    return spec.tokenizer in ("wordpiece", "sentencepiece") or spec.normalize is not None
+    return TOKENIZERS[spec.tokenizer].tensorflow_text or spec.normalize is not None

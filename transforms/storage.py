@@ -8,15 +8,18 @@ import os
 import posixpath
 import shutil
 import uuid
-from collections.abc import Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from http import HTTPStatus
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import fsspec
 from fsspec.spec import AbstractBufferedFile
 
 from lengthwise.transforms.errors import InputError, UnreachableError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _EXTRAS = {"gs": "gcs", "s3": "s3"}
 _READ_AHEAD = 2 << 20
@@ -146,6 +149,9 @@ def read(path: str, start: int | None = None, end: int | None = None) -> bytes:
 
 def request(path: str, start: int | None, end: int | None) -> Future[bytes]:
     """Starts to `read` an object. Any number of requests can be under way at once."""
+    if is_local(path):
+        (done := Future[bytes]()).set_result(read(path, start, end))
+        return done
     system = filesystem(path)
     if path.startswith("gs://") and end is not None:
         # A range is of the stored bytes, which the client must not try to unpack as gzip.
@@ -192,6 +198,12 @@ def write(
         (_create if exclusive else os.replace)(draft, path)
     finally:
         remove(draft)
+
+
+def each(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`work` of each item, many at a time, since in a bucket it is mostly waiting."""
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(work, items))
 
 
 def _create(draft: str, path: str) -> None:

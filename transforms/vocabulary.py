@@ -1,18 +1,20 @@
 """A vocabulary's description and its file: one token a line, line `n` holding id `n - 1`."""
 
+import importlib
 from collections.abc import Iterable
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from lengthwise.transforms.spec import RESERVED_TOKENS, Spec, fields_of
-from lengthwise.transforms.workspace import Frozen, StoredFile
+from lengthwise.transforms.stored import Frozen, StoredFile
+from lengthwise.transforms.tokenizers import LABELS, TOKENIZERS, Traits
+
+if TYPE_CHECKING:
+    from lengthwise.transforms.tokenizers.tokenizer import Tokenizer
 
 ESCAPES = (("%", "%25"), ("\n", "%0A"), ("\r", "%0D"))
 """Applied in this order, and undone in reverse, where tokens can hold a line break."""
 
 ASSETS = "transform_fn/assets"
-SENTENCEPIECE_MODEL = "sentencepiece.model"
-LONGEST_PIECE = 50
-"""The most characters in a learnt WordPiece token."""
 
 Policy = Literal["append", "frozen", "rebuild"]
 
@@ -20,11 +22,10 @@ Policy = Literal["append", "frozen", "rebuild"]
 class Vocabulary(Frozen):
     name: str
     fields: tuple[str, ...]
-    kind: Literal["tokens", "labels", "wordpiece", "sentencepiece"]
-    escaped: bool
-    """Whether the file uses `ESCAPES`. Word tokens hold no line break and are written as is."""
+    tokenizer: str | None
+    """None for labels."""
     long_words: bool = False
-    """Whether WordPiece spells words of over 100 bytes. BERT's rule makes them unknown."""
+    """Whether its pieces were learnt, and spell any word. BERT's rule stops at 100 bytes."""
     pad: int | None = None
     unk: int | None = None
     bos: int | None = None
@@ -44,6 +45,25 @@ class Vocabulary(Frozen):
     """Pairs of n and the occurrences of the n commonest tokens."""
 
     @property
+    def traits(self) -> Traits:
+        return TOKENIZERS[self.tokenizer] if self.tokenizer else LABELS
+
+    @property
+    def has_pieces(self) -> bool:
+        """Whether a new token changes how other text is cut, and so its length."""
+        return self.traits.counts == "word"
+
+    @property
+    def is_whole_tokens(self) -> bool:
+        """Whether it is the commonest of the tokens that were counted."""
+        return self.traits.counts == "token" and self.traits.learnable
+
+    def implementation(self, spec: Spec) -> "Tokenizer":
+        name = self.traits.module
+        module = importlib.import_module(f"lengthwise.transforms.tokenizers.{name.lower()}")
+        return cast("Tokenizer", getattr(module, name)(spec, self))
+
+    @property
     def file(self) -> str:
         """Its file, relative to a version's folder."""
         return f"{ASSETS}/{self.name}"
@@ -53,7 +73,8 @@ class Vocabulary(Frozen):
         return [id_ for id_ in (self.pad, self.unk, self.bos, self.eos) if id_ is not None]
 
     def is_uncut(self, spec: Spec) -> bool:
-        return self.kind == "tokens" and spec.vocab_size is None and spec.min_count == 1
+        cut = spec.vocab_size is not None or spec.min_count > 1
+        return self.is_whole_tokens and not cut
 
     def encode(self, tokens: Iterable[str]) -> bytes:
         return "".join(f"{self._escape(token, ESCAPES)}\n" for token in tokens).encode()
@@ -62,34 +83,25 @@ class Vocabulary(Frozen):
         """The tokens by id. An id that is not in use, such as a skipped class number, has ""."""
         tokens = data.decode().split("\n")[:-1]
         undo = [(escape, text) for text, escape in reversed(ESCAPES)]
-        return [self._escape(token, undo) for token in tokens] if self.escaped else tokens
+        return [self._escape(token, undo) for token in tokens] if self.traits.escaped else tokens
 
     def _escape(self, token: str, replacements: Iterable[tuple[str, str]]) -> str:
-        for old, new in replacements if self.escaped else ():
+        for old, new in replacements if self.traits.escaped else ():
             token = token.replace(old, new)
         return token
 
 
 def vocabularies_of(spec: Spec) -> list[Vocabulary]:
     """The vocabularies that `spec` needs, still empty. A shared one has its first field's name."""
-    texts = [field.name for field in fields_of(spec) if field.kind == "text"]
-    shared = texts and (spec.shared_vocab or spec.vocab_file)
-    pad, unk, bos, eos = range(len(RESERVED_TOKENS))
+    fields = fields_of(spec)
+    texts = [field.name for field in fields if field.is_text]
+    groups = [texts] if texts and (spec.shared_vocab or spec.vocab_file) else [[n] for n in texts]
+    reserved = dict(zip(("pad", "unk", "bos", "eos"), range(len(RESERVED_TOKENS)), strict=True))
     return [
-        Vocabulary(
-            name=fields[0],
-            fields=tuple(fields),
-            kind=spec.tokenizer if spec.tokenizer in ("wordpiece", "sentencepiece") else "tokens",
-            escaped=spec.tokenizer in ("chars", "sentencepiece"),
-            long_words=spec.tokenizer == "wordpiece" and not spec.vocab_file,
-            pad=pad,
-            unk=unk,
-            bos=bos,
-            eos=eos,
-        )
-        for fields in ([texts] if shared else [[name] for name in texts])
-    ] + [
-        Vocabulary(name=field.name, fields=(field.name,), kind="labels", escaped=True)
-        for field in fields_of(spec)
-        if field.kind in ("label", "tags")
+        *(Vocabulary(name=g[0], fields=g, tokenizer=spec.tokenizer, **reserved) for g in groups),
+        *(
+            Vocabulary(name=f.name, fields=[f.name], tokenizer=None)
+            for f in fields
+            if f.is_labelled
+        ),
     ]

@@ -1,33 +1,28 @@
 """A built split as one tf.data graph.
 
-    each bucket:  blocks, permuted ─ this host's share ─ windows, shuffled ─ parse ─ pad ─ batches
-    each step:    the next batch of the bucket that the schedule names
-
-Every random choice is a function of the seed and its place, so reading can start at any step.
+each bucket:  blocks, permuted ─ this host's share ─ windows, shuffled ─ parse ─ pad ─ batches
+each step:    the next batch of the bucket that the schedule names
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from lengthwise.dataset.layout import Version
-from lengthwise.dataset.reader import blocks
+from lengthwise.dataset.reader import order
+from lengthwise.dataset.reader.blocks import BlockReader
 from lengthwise.dataset.reader.collate import Batch, Collator, common
-from lengthwise.dataset.reader.columns import batch_fields, parse
+from lengthwise.dataset.reader.columns import parse
 from lengthwise.dataset.reader.lanes import Lane
-from lengthwise.dataset.reader.options import Host, Order, Padding
-from lengthwise.dataset.reader.randomness import Use, shuffled
-from lengthwise.dataset.reader.schedule import Schedule
-from lengthwise.transforms import storage
+from lengthwise.dataset.reader.options import Host, Padding, Passes
 from lengthwise.transforms.graph.apply import Graph
 
 PREFETCH_BATCHES = 16
 
 
-class _Row(NamedTuple):
+class _LaneTensors(NamedTuple):
     """A lane as tensors, so that one traced function serves all the buckets."""
 
     number: tf.Tensor
@@ -47,7 +42,7 @@ class StoredBatches:
         self,
         version: Version,
         lanes: Sequence[Lane],
-        order: Order,
+        passes: Passes,
         padding: Padding,
         next_token: str | None,
         graph: Graph | None,
@@ -60,10 +55,8 @@ class StoredBatches:
         }
         size = common([lane.batch_size for lane in lanes])
         self._collator = Collator(manifest, padding, next_token, size, lengths)
-        self._fields = batch_fields(manifest)
-        self._version, self._lanes, self._order, self._graph = version, lanes, order, graph
-        self._shards = [shard for lane in lanes for shard in lane.bucket.shards]
-        blocks.check_shards(version, self._shards)
+        self._fields = manifest.stored_fields
+        self._version, self._lanes, self._passes, self._graph = version, lanes, passes, graph
 
     def dataset(self, host: Host) -> tf.data.Dataset:
         # AutoGraph has nothing to convert here, and would take seconds to find that out.
@@ -82,16 +75,16 @@ class StoredBatches:
         return self._collator.finish(self._collated(nothing, 0, 1, shape))
 
     def _epochs(self) -> tf.data.Dataset:
-        order, steps = self._order, [lane.steps for lane in self._lanes]
-        schedule = Schedule(steps, order)
-        first, step = divmod(order.start_step, sum(steps))
+        passes, steps = self._passes, [lane.steps for lane in self._lanes]
+        schedule = order.Schedule(steps, passes)
+        first, step = divmod(passes.start_step, sum(steps))
         number, place = schedule.locate(step)
-        paths = tf.constant([self._version.locate(shard) for shard in self._shards])
-        index, rows = blocks.Blocks.of(self._shards), self._rows()
-        if order.epochs is None:
+        blocks = BlockReader(self._version, [lane.bucket for lane in self._lanes])
+        lanes = self._tensors(blocks)
+        if passes.epochs is None:
             end, total = tf.int64.max, tf.data.INFINITE_CARDINALITY
         else:
-            end, total = order.epochs, max(0, order.epochs * sum(steps) - order.start_step)
+            end, total = passes.epochs, max(0, passes.epochs * sum(steps) - passes.start_step)
 
         def all_epochs(make: Callable[..., tf.data.Dataset], *resumed: Any) -> tf.data.Dataset:
             """`make(epoch, *resumed)` for the first, and with zeros for the others."""
@@ -106,9 +99,9 @@ class StoredBatches:
         def merged(epoch: tf.Tensor) -> tf.data.Dataset:
             taken = schedule.taken(epoch, tf.constant(number, tf.int64), tf.constant(place))
             sources = _each(
-                tf.data.Dataset.from_tensor_slices((rows, taken)),
+                tf.data.Dataset.from_tensor_slices((lanes, taken)),
                 len(steps),
-                lambda row, done: all_epochs(partial(self._lane, paths, index, row), done),
+                lambda lane, done: all_epochs(partial(self._lane, blocks, lane), done),
             )
             choices = all_epochs(schedule.buckets, number, place)
             return tf.data.Dataset.choose_from_datasets(sources, choices)
@@ -117,55 +110,54 @@ class StoredBatches:
         counted = batches.apply(tf.data.experimental.assert_cardinality(total))
         return counted.prefetch(PREFETCH_BATCHES)
 
-    def _rows(self) -> _Row:
+    def _tensors(self, blocks: BlockReader) -> _LaneTensors:
         """Each member has a value for each lane."""
         widths = [field.width for field in self._fields if field.is_sequence]
-        counts = (sum(len(shard.offsets) for shard in lane.bucket.shards) for lane in self._lanes)
-        edges = [0, *accumulate(counts)]
-        rows = [
-            _Row(
+        each = [
+            _LaneTensors(
                 number=lane.number,
-                first_block=edges[n],
-                end_block=edges[n + 1],
+                first_block=span.start,
+                end_block=span.stop,
                 start=lane.share.start,
                 stop=lane.share.stop,
                 batch_size=lane.batch_size,
                 steps=lane.steps,
-                window=lane.window,
-                chunk=lane.chunk(widths),
+                window=(window := order.window(largest, lane.batch_size)),
+                chunk=min(lane.chunk(widths), window),
                 shape=list(lane.bucket.shape.values()),
             )
-            for n, lane in enumerate(self._lanes)
+            for lane, (span, largest) in zip(self._lanes, blocks.buckets, strict=True)
         ]
-        return _Row(*(tf.constant(member, tf.int64) for member in zip(*rows, strict=True)))
+        return _LaneTensors(*(tf.constant(member, tf.int64) for member in zip(*each, strict=True)))
 
     def _lane(
-        self, paths: tf.Tensor, index: blocks.Blocks, row: _Row, epoch: tf.Tensor, taken: tf.Tensor
+        self, blocks: BlockReader, lane: _LaneTensors, epoch: tf.Tensor, taken: tf.Tensor
     ) -> tf.data.Dataset:
         """A bucket's batches in one epoch, after the first `taken`."""
-        own = tf.range(row.first_block, row.end_block)
-        permuted = index.take(shuffled(own, self._order, Use.BLOCKS, epoch, row.number))
-        done = taken * row.batch_size
-        first = done // row.window
+        own = tf.range(tf.cast(lane.first_block, tf.int32), tf.cast(lane.end_block, tf.int32))
+        permuted = order.permuted_blocks(own, self._passes, epoch, lane.number)
+        done = taken * lane.batch_size
+        first = done // lane.window
 
         def mixed(number: tf.Tensor, records: tf.Tensor) -> tf.Tensor:
-            before = number * row.window
-            place = epoch, row.number, row.start + before
-            records = shuffled(records, self._order, Use.RECORDS, *place)
+            before = number * lane.window
+            place = epoch, lane.number, lane.start + before
+            records = order.shuffled_window(records, self._passes, *place)
             return records[tf.maximum(done - before, 0) :]
 
-        local = storage.is_local(self._version.root)
         # A host whose share ends a batch before the others' takes one of filler alone.
         filler = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string))
         chunks = (
-            blocks.read(paths, permuted, row.start + first * row.window, row.stop, local=local)
-            .rebatch(row.window)
+            blocks.read(permuted, lane.start + first * lane.window, lane.stop)
+            .rebatch(lane.window)
             .enumerate(first)
             .map(mixed)
-            .rebatch(row.chunk)
+            .rebatch(lane.chunk)
             .concatenate(filler)
         )
-        return self._collated(chunks, row.number, row.batch_size, row.shape).take(row.steps - taken)
+        return self._collated(chunks, lane.number, lane.batch_size, lane.shape).take(
+            lane.steps - taken
+        )
 
     def _collated(
         self, chunks: tf.data.Dataset, bucket: tf.Tensor, size: tf.Tensor, shape: tf.Tensor

@@ -1,7 +1,8 @@
-"""Reads any stretch of a bucket's records, by the manifest's index of blocks."""
+"""Reads any stretch of a bucket's rows, by the index of blocks."""
 
 import posixpath
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,40 +10,22 @@ import tensorflow as tf
 
 from lengthwise.dataset import ranges
 from lengthwise.dataset.layout import Version
-from lengthwise.dataset.manifest import Shard
+from lengthwise.dataset.manifest import Bucket, Shard
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import DamagedError, InputError
+from lengthwise.transforms.formats import framing
 
-
-class Blocks(NamedTuple):
-    """Runs of records that lie together in one file. Each member has a value for each block."""
-
-    file: tf.Tensor
-    offset: tf.Tensor
-    size: tf.Tensor
-    records: tf.Tensor
-
-    @staticmethod
-    def of(shards: Sequence[Shard]) -> "Blocks":
-        parts = []
-        for file, shard in enumerate(shards):
-            edges = np.array([*shard.offsets, shard.size], np.int64)
-            firsts = np.minimum(np.arange(len(edges)) * shard.block_size, shard.examples)
-            files = np.full(len(shard.offsets), file)
-            parts.append(np.stack([files, edges[:-1], np.diff(edges), np.diff(firsts)]))
-        return Blocks(*map(tf.constant, np.concatenate(parts, axis=1)))
-
-    def take(self, indices: tf.Tensor) -> "Blocks":
-        return Blocks(*(tf.gather(member, indices) for member in self))
+_DESCRIBED_AT_ONCE = 4096
+_FRAME_BYTES = framing.HEADER.size + framing.FOOTER.size
 
 
 class _Wanted(NamedTuple):
-    """A block, and its records from `first` to `end`."""
+    """A block, and its rows from `first` to `end`."""
 
     path: tf.Tensor
     offset: tf.Tensor
     size: tf.Tensor
-    records: tf.Tensor
+    rows: tf.Tensor
     first: tf.Tensor
     end: tf.Tensor
 
@@ -52,11 +35,8 @@ def check_shards(version: Version, shards: Sequence[Shard]) -> None:
     scheme = "" if storage.is_local(version.root) else version.root.partition("://")[0]
     if scheme not in tf.io.gfile.get_registered_schemes():
         raise InputError(f"TensorFlow cannot read {scheme}://: copy {version.root} to a disk.")
-    sizes = {
-        storage.join(folder, name): size
-        for folder in {posixpath.dirname(version.locate(shard)) for shard in shards}
-        for name, size in storage.sizes(folder).items()
-    }
+    folders = {posixpath.dirname(version.locate(shard)) for shard in shards}
+    sizes = {f"{f}/{name}": size for f in folders for name, size in storage.sizes(f).items()}
     for shard in shards:
         path = version.locate(shard)
         if path not in sizes:
@@ -65,19 +45,61 @@ def check_shards(version: Version, shards: Sequence[Shard]) -> None:
             raise DamagedError(f"{path} is damaged: it has {sizes[path]} bytes, not {shard.size}.")
 
 
-def read(
-    paths: tf.Tensor, blocks: Blocks, start: tf.Tensor, stop: tf.Tensor, *, local: bool
-) -> tf.data.Dataset:
-    """Records `start` to `stop` of the blocks laid end to end, a vector for each block met."""
-    ends = tf.cumsum(blocks.records)
-    starts = ends - blocks.records
-    met = tf.where(tf.maximum(starts, start) < tf.minimum(ends, stop))[:, 0]
-    blocks, starts = blocks.take(met), tf.gather(starts, met)
-    skips, counts = tf.maximum(start - starts, 0), tf.minimum(stop - starts, blocks.records)
-    wanted = _Wanted(tf.gather(paths, blocks.file), *blocks[1:], skips, counts)
-    each = tf.data.Dataset.from_tensor_slices(wanted)
-    found = each.flat_map(_read_block) if local else tf.data.Dataset.zip(each, _fetched(wanted))
-    return found.map(_checked)
+class BlockReader:
+    """Numbers the blocks of some buckets in a row. It holds four bytes for each."""
+
+    def __init__(self, version: Version, buckets: Sequence[Bucket]) -> None:
+        shards = [shard for bucket in buckets for shard in bucket.shards]
+        check_shards(version, shards)
+        paths = {shard.path for shard in shards}
+        segments = (s for s in version.manifest.segments if s.shards and s.shards[0].path in paths)
+        found = {k: v for each in storage.each(version.blocks, segments) for k, v in each.items()}
+        rows, block_rows, offsets = zip(*(found[shard.path] for shard in shards), strict=True)
+        firsts = np.cumsum([0, *map(len, offsets)])
+        edges = accumulate((len(bucket.shards) for bucket in buckets), initial=0)
+        self.buckets = [
+            (range(firsts[a], firsts[b]), max(map(min, rows[a:b], block_rows[a:b])))
+            for a, b in pairwise(edges)
+        ]
+        """The numbers of each bucket's blocks, and the rows in its largest."""
+        self._local = storage.is_local(version.root)
+        self._paths = tf.constant(list(map(version.locate, shards)))
+        self._offsets = tf.constant(np.concatenate([*offsets, np.zeros(1, np.uint32)]))
+        self._firsts, self._rows, self._block_rows, self._sizes = (
+            tf.constant(each, tf.int64)
+            for each in (firsts, rows, block_rows, [s.size for s in shards])
+        )
+
+    def read(self, blocks: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
+        """Rows `start` to `stop` of the blocks laid end to end, a vector for each block met."""
+
+        def chunks(numbers: tf.Tensor) -> tf.data.Dataset:
+            at = tf.data.Dataset.range(0, tf.size(numbers, tf.int64), _DESCRIBED_AT_ONCE)
+            return at.map(lambda first: numbers[first : first + _DESCRIBED_AT_ONCE])
+
+        def describe(before: tf.Tensor, numbers: tf.Tensor) -> tuple[tf.Tensor, _Wanted]:
+            numbers = tf.cast(numbers, tf.int64)
+            shard = tf.searchsorted(self._firsts, numbers, "right") - 1
+            each = tf.gather(self._block_rows, shard)
+            left = tf.gather(self._rows, shard) - each * (numbers - tf.gather(self._firsts, shard))
+            offset, after = (
+                tf.cast(tf.gather(self._offsets, numbers + n), tf.int64) for n in (0, 1)
+            )
+            size = tf.where(left > each, after, tf.gather(self._sizes, shard)) - offset
+            rows = tf.minimum(left, each)
+            starts = before + tf.cumsum(rows, exclusive=True)
+            first, end = tf.maximum(start - starts, 0), tf.minimum(stop - starts, rows)
+            met = tf.where(first < end)[:, 0]
+            shard, *members = (tf.gather(m, met) for m in (shard, offset, size, rows, first, end))
+            return before + tf.reduce_sum(rows), _Wanted(tf.gather(self._paths, shard), *members)
+
+        def load(wanted: _Wanted) -> tf.data.Dataset:
+            each = tf.data.Dataset.from_tensor_slices(wanted)
+            if self._local:
+                return each.flat_map(_read_block)
+            return tf.data.Dataset.zip(each, _fetched(wanted))
+
+        return chunks(blocks).scan(tf.constant(0, tf.int64), describe).flat_map(load).map(_checked)
 
 
 def _fetched(wanted: _Wanted) -> tf.data.Dataset:
@@ -127,6 +149,8 @@ def _read_block(wanted: _Wanted) -> tf.data.Dataset:
 
 def _checked(wanted: _Wanted, records: tf.Tensor) -> tf.Tensor:
     message = [wanted.path, "is damaged or missing: it has no whole block at byte", wanted.offset]
-    whole = tf.size(records, tf.int64) >= wanted.end
+    size = tf.cast(tf.reduce_sum(tf.strings.length(records) + _FRAME_BYTES), tf.int64)
+    filled = (wanted.end < wanted.rows) | tf.equal(size, wanted.size)
+    whole = (tf.size(records, tf.int64) >= wanted.end) & filled
     with tf.control_dependencies([tf.debugging.Assert(whole, message)]):
         return records[wanted.first : wanted.end]

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from lengthwise.dataset.manifest import Manifest
-from lengthwise.dataset.reader.columns import Columns, batch_fields, padding_id, typed
+from lengthwise.dataset.reader.columns import Columns, padding_id
 from lengthwise.dataset.reader.options import Padding
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field
@@ -32,7 +32,7 @@ class Collator:
     ) -> None:
         """`size` and `lengths` are the dimensions that all buckets share."""
         self._manifest = manifest
-        self._fields = batch_fields(manifest)
+        self._fields = manifest.stored_fields
         self._sequences = [field for field in self._fields if field.is_sequence]
         self._longest = padding == "longest"
         self._size = size
@@ -52,7 +52,7 @@ class Collator:
         flat = {"bucket": tf.fill([rows], tf.cast(bucket, tf.int32))}
         flat["row_mask"] = tf.range(rows) < count
         for field in self._fields:
-            column = typed(field, columns[field.key])
+            column = field.codec.typed(columns[field.key])
             if not isinstance(column, tf.RaggedTensor):
                 flat[field.key] = _filled(column, rows)
                 continue
@@ -101,7 +101,7 @@ class Collator:
         return dict(zip(_target_keys(field), values, strict=True))
 
     def _predictable(self, name: str) -> Field:
-        fields = {field.name: field for field in self._sequences if field.kind != "vectors"}
+        fields = {field.name: field for field in self._sequences if field.codec.holds_tokens}
         if name not in fields:
             raise InputError(
                 f"next_token must name a field of tokens or bytes, not {name!r}; "

@@ -10,7 +10,7 @@ from lengthwise.dataset.layout import Version, open_version
 from lengthwise.dataset.reader.batches import StoredBatches
 from lengthwise.dataset.reader.decoding import Decoder
 from lengthwise.dataset.reader.lanes import Lane, lanes_of
-from lengthwise.dataset.reader.options import Batching, Host, Order, Padding, restored
+from lengthwise.dataset.reader.options import Batching, Host, Padding, Passes, restored
 from lengthwise.dataset.reader.stream import streamed
 from lengthwise.dataset.reader.transform import Transform
 from lengthwise.transforms.errors import InputError
@@ -92,7 +92,7 @@ class Corpus(tf.Module):
             start_step: Leaves out that many batches, counted across epochs, without reading them.
         """
         host = Host.of(shard)
-        order = Order(shuffle, seed, epochs, restored("start_step", start_step))
+        passes = Passes(shuffle, seed, epochs, restored("start_step", start_step))
         lanes = self._lanes(Batching(batch_size, tokens_per_batch, batch_multiple, padding), host)
         if epochs is None and not lanes:
             raise InputError(
@@ -100,7 +100,7 @@ class Corpus(tf.Module):
                 'it cannot go on for ever: use fewer hosts, or padding="bucket".'
             )
         graph = self._load()[0] if self._version.manifest.spec.store == "raw" else None
-        return StoredBatches(self._version, lanes, order, padding, next_token, graph).dataset(host)
+        return StoredBatches(self._version, lanes, passes, padding, next_token, graph).dataset(host)
 
     def steps_per_epoch(
         self,
@@ -134,8 +134,8 @@ class Corpus(tf.Module):
         read with the build's options. The other arguments are those of `batches`.
         """
         batching = Batching(batch_size, tokens_per_batch, batch_multiple, padding)
-        order = Order(shuffle, seed, epochs)
-        return streamed(self._version, self._load()[0], files, batching, order, next_token)
+        passes = Passes(shuffle, seed, epochs)
+        return streamed(self._version, self._load()[0], files, batching, passes, next_token)
 
     @property
     def transform(self) -> Transform:

@@ -1,6 +1,5 @@
 """From ids back to tokens and text."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +9,10 @@ import tensorflow as tf
 from lengthwise.dataset.layout import Version
 from lengthwise.transforms.errors import InputError
 
-_BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
-
 
 class Decoder:
     def __init__(self, version: Version) -> None:
-        self._version = version
+        self._version, self._spec = version, version.manifest.spec
         self._tokens: dict[str, list[str]] = {}
 
     def tokens(self, field: str) -> Sequence[str]:
@@ -27,15 +24,14 @@ class Decoder:
         if isinstance(ids, tf.RaggedTensor):
             ids = ids.to_list()
         ids = ids if isinstance(ids, list | tuple) else np.asarray(ids).tolist()
-        kind = next((f.kind for f in self._version.manifest.fields if f.name == field), None)
+        found = next((f for f in self._version.manifest.fields if f.name == field), None)
+        labelled = found and found.is_labelled
         if not isinstance(ids, list | tuple):
-            return (
-                self._name(ids, field) if kind in ("label", "tags") else self.decode([ids], field)
-            )
-        if kind in ("label", "tags") or (ids and np.ndim(ids[0])):
+            return self._name(ids, field) if labelled else self.decode([ids], field)
+        if labelled or (ids and np.ndim(ids[0])):
             return [self.decode(each, field) for each in ids]
         ids = [int(id_) for id_ in ids]
-        if kind == "bytes":
+        if found and found.traits.binary:
             return bytes(ids).rstrip(b"\0").decode(errors="replace")
         return self._text(ids, field)
 
@@ -54,13 +50,4 @@ class Decoder:
         assert vocabulary is not None
         silent = (vocabulary.pad, vocabulary.bos, vocabulary.eos)
         tokens = [self._token(id_, field) for id_ in ids if id_ not in silent]
-        if vocabulary.kind == "sentencepiece":
-            return b"".join(map(_piece, tokens)).decode(errors="replace").removeprefix(" ")
-        if vocabulary.kind == "wordpiece":
-            return " ".join(tokens).replace(" ##", "")
-        return ("" if self._version.manifest.spec.tokenizer == "chars" else " ").join(tokens)
-
-
-def _piece(token: str) -> bytes:
-    match = _BYTE_PIECE.fullmatch(token)
-    return bytes.fromhex(match[1]) if match else token.replace("▁", " ").encode()
+        return vocabulary.implementation(self._spec).decode(tokens)

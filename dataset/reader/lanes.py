@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lengthwise.dataset.manifest import Bucket
+from lengthwise.dataset.reader import order
 from lengthwise.dataset.reader.options import Batching, Host
 
-WINDOW_BLOCKS = 32
 CHUNK_VALUES = 1 << 18
 
 
@@ -15,21 +15,14 @@ class Lane:
     number: int
     bucket: Bucket
     share: range
-    """The host's positions among the bucket's records, in an epoch's order of blocks."""
+    """The host's positions among the bucket's rows, in an epoch's order of blocks."""
     batch_size: int
     steps: int
 
-    @property
-    def window(self) -> int:
-        """How many records are shuffled together: whole batches that span many blocks."""
-        block = max(min(shard.block_size, shard.examples) for shard in self.bucket.shards)
-        return -(-WINDOW_BLOCKS * block // self.batch_size) * self.batch_size
-
     def chunk(self, widths: Sequence[int]) -> int:
-        """How many records are parsed and padded together, given each sequence field's width."""
+        """How many rows are parsed and padded together, given each sequence field's width."""
         row = sum(n * width for n, width in zip(self.bucket.shape.values(), widths, strict=True))
-        batches = max(1, CHUNK_VALUES // (row * self.batch_size))
-        return min(batches * self.batch_size, self.window)
+        return max(1, CHUNK_VALUES // (row * self.batch_size)) * self.batch_size
 
 
 def lanes_of(buckets: Sequence[Bucket], batching: Batching, host: Host) -> list[Lane]:
@@ -37,12 +30,12 @@ def lanes_of(buckets: Sequence[Bucket], batching: Batching, host: Host) -> list[
 
     With fixed shapes, every host takes as many steps as the one with the largest share.
     """
-    filled = {number: bucket for number, bucket in enumerate(buckets) if bucket.examples}
+    filled = {number: bucket for number, bucket in enumerate(buckets) if bucket.rows}
     sizes = batching.sizes([bucket.shape for bucket in filled.values()])
     lanes = []
     for (number, bucket), size in zip(filled.items(), sizes, strict=True):
-        share = host.share(bucket.examples)
-        rows = -(-bucket.examples // host.count) if batching.padding == "bucket" else len(share)
+        share = order.share(bucket.rows, host)
+        rows = -(-bucket.rows // host.count) if batching.padding == "bucket" else len(share)
         if rows:
             lanes.append(Lane(number, bucket, share, size, -(-rows // size)))
     return lanes

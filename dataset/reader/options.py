@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from lengthwise.transforms.buckets import batch_size_for
 from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.planning.buckets import batch_size_for
 
 Padding = Literal["bucket", "longest"]
 
@@ -48,8 +48,8 @@ class Batching:
 
 
 @dataclass(frozen=True)
-class Order:
-    """In what order the examples come, how often, and from which step on."""
+class Passes:
+    """How often the rows come, whether shuffled, and from which step on."""
 
     shuffle: bool
     seed: int
@@ -74,10 +74,6 @@ class Host:
             case (index, count) if _whole(index, 0) and _whole(count, index + 1):
                 return Host(int(index), int(count))
         raise InputError(f"shard must be (i, n) with 0 <= i < n, not {shard!r}.")
-
-    def share(self, examples: int) -> range:
-        """This host's positions among a bucket's examples. Shares differ by one at most."""
-        return range(examples * self.index // self.count, examples * (self.index + 1) // self.count)
 
 
 def restored(name: str, value: object) -> int:

@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from lengthwise.dataset.manifest import Manifest
 from lengthwise.dataset.reader.options import Batching
-from lengthwise.transforms.buckets.options import cap_of
-from lengthwise.transforms.graph.apply import Examples, Integers
+from lengthwise.transforms.fields.codec import Ints
+from lengthwise.transforms.graph.apply import Examples
+from lengthwise.transforms.planning.buckets.options import cap_of
 
 
 class Group(NamedTuple):
@@ -39,7 +40,7 @@ class Groups:
         self.complete = any(min(shape) >= (cap or np.inf) for shape in plan.shapes)
         """Whether every example is sure to fit a planned shape."""
 
-    def numbers(self, examples: Examples) -> Integers:
+    def numbers(self, examples: Examples) -> Ints:
         ratios = np.max(examples.lengths / self._largest, axis=1, initial=1)
         doublings = np.ceil(np.log2(ratios)).astype(np.int64)
         return np.where(
@@ -61,9 +62,9 @@ class Pool:
     def __init__(self, groups: Groups, random: np.random.Generator | None) -> None:
         self._groups, self._random = groups, random
         self._records: list[pa.RecordBatch] = []
-        self._numbers: list[Integers] = []
+        self._numbers: list[Ints] = []
 
-    def add(self, records: pa.RecordBatch, numbers: Integers) -> None:
+    def add(self, records: pa.RecordBatch, numbers: Ints) -> None:
         """Takes examples in, with each one's number in `Groups`."""
         self._records.append(records)
         self._numbers.append(numbers)
@@ -74,7 +75,7 @@ class Pool:
             return
         records, numbers = pa.concat_batches(self._records), np.concatenate(self._numbers)
         rows = self._random.permutation(len(numbers)) if self._random else np.arange(len(numbers))
-        batches: list[tuple[Group, Integers]] = []
+        batches: list[tuple[Group, Ints]] = []
         times: list[float] = []
         left = [rows[:0]]
         for number in np.unique(numbers).tolist():

@@ -1,6 +1,7 @@
 """Raw files as batches, with no build: read ─ apply the graph ─ pool ─ pad."""
 
 import itertools
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,16 +13,18 @@ from pydantic import TypeAdapter
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.manifest import Manifest
 from lengthwise.dataset.reader.collate import Batch, Collator, common
-from lengthwise.dataset.reader.columns import batch_fields, column_spec
-from lengthwise.dataset.reader.losses import Losses
-from lengthwise.dataset.reader.options import Batching, Order
+from lengthwise.dataset.reader.options import Batching, Passes
 from lengthwise.dataset.reader.pools import Group, Groups, Pool
-from lengthwise.transforms.fields import EXAMPLE_ID
-from lengthwise.transforms.formats import reading
-from lengthwise.transforms.formats.pieces import whole
+from lengthwise.transforms.formats import probing, reading
+from lengthwise.transforms.formats.pieces import Piece, whole
 from lengthwise.transforms.formats.sources import Source, list_sources
 from lengthwise.transforms.graph.apply import Graph
+from lengthwise.transforms.graph.interface import tensor_spec
+from lengthwise.transforms.selection import Selection
 from lengthwise.transforms.spec import TRAIN, Spec, Strings, anchored
+from lengthwise.transforms.tally import Tally
+
+_log = logging.getLogger("lengthwise.dataset")
 
 POOL_BYTES = 16 << 20
 """How much input is shuffled together."""
@@ -34,13 +37,13 @@ def streamed(
     graph: Graph,
     files: Any,
     batching: Batching,
-    order: Order,
+    passes: Passes,
     next_token: str | None,
 ) -> tf.data.Dataset:
     manifest = version.manifest
     sources = _sources(manifest.spec, files)
-    reading.probe(manifest.spec, sources)
-    groups, fields = Groups(manifest, batching), batch_fields(manifest)
+    probing.probe(manifest.spec, sources)
+    groups, fields = Groups(manifest, batching), manifest.stored_fields
     lengths = {
         name: common([group.shape[axis] for group in groups.planned])
         for axis, name in enumerate(manifest.plan.fields)
@@ -49,11 +52,11 @@ def streamed(
     same = groups.complete or batching.batch_size
     size = common([group.size for group in groups.planned]) if same else None
     collator = Collator(manifest, batching.padding, next_token, size, lengths)
-    specs = {field.key: column_spec(field) for field in fields}
+    specs = {field.key: tensor_spec(field.codec.stored_type) for field in fields}
 
     def generate() -> Iterator[tuple[Any, ...]]:
-        for epoch in itertools.islice(itertools.count(), order.epochs):
-            random = np.random.default_rng([order.seed, epoch]) if order.shuffle else None
+        for epoch in itertools.islice(itertools.count(), passes.epochs):
+            random = np.random.default_rng([passes.seed, epoch]) if passes.shuffle else None
             for group, records in _epoch(manifest, graph, sources, groups, random):
                 yield {key: _arrays(records[key]) for key in specs}, len(records), *group
 
@@ -89,28 +92,40 @@ def _epoch(
     groups: Groups,
     random: np.random.Generator | None,
 ) -> Iterator[tuple[Group, pa.RecordBatch]]:
-    pool, losses, held = Pool(groups, random), Losses(manifest.spec.max_rejects), 0
-    for pieces in _runs(sources, random):
-        for batch in reading.read(pieces, manifest.fields):
-            examples = graph.examples(batch.columns)
-            losses.add(batch, examples)
-            columns = dict(examples.columns)
-            if manifest.spec.example_id:
-                places = zip(batch.file[examples.rows], batch.line[examples.rows], strict=True)
-                ids = [f"{batch.paths[file]}:{line}" for file, line in places]
-                columns[EXAMPLE_ID] = pa.array(ids, pa.large_binary())
-            pool.add(pa.record_batch(columns), groups.numbers(examples))
-            held += max(batch.size, batch.columns.nbytes)
-            if held >= POOL_BYTES:
-                held = 0
-                yield from pool.deal(last=False)
-    losses.close()
+    pool, held, told = Pool(groups, random), 0, set[str]()
+    selection = Selection(manifest.spec, manifest.fields, manifest.vocabularies)
+    batches = (
+        b for pieces in _pieces(sources, random) for b in reading.read(pieces, manifest.fields)
+    )
+    for batch, examples in selection.examples(batches, graph):
+        for reason in selection.tally.dropped.keys() - told:
+            told.add(reason)
+            first = selection.tally.first(reason)
+            place = f"{first.file}:{first.line}"
+            _log.warning("%s is the first record left out as `%s`: %s", place, reason, first.detail)
+        pool.add(pa.record_batch(examples.columns), groups.numbers(examples))
+        held += max(batch.size, batch.columns.nbytes)
+        if held >= POOL_BYTES:
+            held = 0
+            yield from pool.deal(last=False)
+    _close(selection.tally, manifest.spec.max_rejects)
     yield from pool.deal(last=True)
 
 
-def _runs(
-    sources: Sequence[Source], random: np.random.Generator | None
-) -> Iterator[list[reading.Piece]]:
+def _close(tally: Tally, max_rejects: float) -> None:
+    """Fails as a build would, or tells the totals."""
+    tally.check_rejects(max_rejects)
+    if not tally.examples:
+        raise tally.nothing_usable("streamed")
+    if tally.dropped or tally.truncated:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in tally.dropped.items())
+        _log.warning(
+            f"Of {tally.read:,} streamed records, {tally.truncated:,} were truncated "
+            f"and {sum(tally.dropped.values()):,} left out{reasons and f' ({reasons})'}."
+        )
+
+
+def _pieces(sources: Sequence[Source], random: np.random.Generator | None) -> Iterator[list[Piece]]:
     """The input in the order of reading. Small files come together, to share batches."""
     if random is None:
         yield list(map(whole, sources))

@@ -7,11 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from lengthwise.dataset.manifest import Manifest
-from lengthwise.dataset.reader.columns import padding_id, typed
-from lengthwise.dataset.reader.padding import vector_rows
+from lengthwise.dataset.reader.columns import padding_id
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field
-from lengthwise.transforms.graph import signature
+from lengthwise.transforms.graph import interface
 from lengthwise.transforms.graph.apply import Graph
 
 
@@ -36,7 +35,7 @@ class Transform(tf.Module):
         outputs = self._graph(inputs)
         batch = {}
         for field in fields:
-            column = typed(field, outputs[field.key])
+            column = field.codec.typed(outputs[field.key])
             if field.is_sequence:
                 batch[field.length_key] = tf.cast(column.row_lengths(), tf.int32)
             if isinstance(column, tf.RaggedTensor):
@@ -53,19 +52,16 @@ class Transform(tf.Module):
             if name not in fields:
                 raise InputError(f"There is no field {name!r}; {known}.")
         first = next(iter(fields))
-        if first not in features and any(fields[name].kind == "tags" for name in features):
+        if first not in features and any(
+            fields[name].traits.extent == "token" for name in features
+        ):
             raise InputError(f"Tags follow the tokens of {first!r}, so give that field too.")
         return [field for name, field in fields.items() if name in features]
 
 
 def _input(field: Field, value: Any) -> Any:
     """`value` as the graph takes it."""
-    spec = signature.input_spec(field)
-    if field.kind == "vectors":
-        return vector_rows(value, field.width).merge_dims(1, 2)
-    if field.dtype == "float64":
-        value = tf.cast(tf.convert_to_tensor(value, dtype_hint=tf.float64), tf.float64)
-        value = tf.bitcast(value, tf.int64)
+    spec, value = interface.tensor_spec(field.codec.raw_type), field.codec.raw_tensor(value)
     if isinstance(spec, tf.RaggedTensorSpec):
         value = value if tf.is_tensor(value) else _ragged(value, spec.dtype)
     elif not tf.is_tensor(value):
@@ -78,7 +74,7 @@ def _input(field: Field, value: Any) -> Any:
         value = tf.ensure_shape(value, [None])
     elif not isinstance(value, tf.RaggedTensor):
         value = tf.RaggedTensor.from_tensor(value)
-    if field.kind in ("label", "tags") and value.dtype.is_integer:
+    if field.is_labelled and value.dtype.is_integer:
         return tf.strings.as_string(value)
     if (value.dtype == tf.string) != (spec.dtype == tf.string):
         raise InputError(f"{field.name!r} takes {spec.dtype.name}, not {value.dtype.name}.")

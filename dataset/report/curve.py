@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from lengthwise.transforms.buckets import Histogram, Plan, PlanOptions
-from lengthwise.transforms.buckets.arrays import Ints, thin
-from lengthwise.transforms.buckets.cost import Cost
-from lengthwise.transforms.buckets.problem import Problem
-from lengthwise.transforms.buckets.rates import Tokens
+from lengthwise.transforms.planning.buckets import Histogram, Plan, PlanOptions
+from lengthwise.transforms.planning.buckets.arrays import Ints, thin
+from lengthwise.transforms.planning.buckets.cost import Cost
+from lengthwise.transforms.planning.buckets.problem import Problem
+from lengthwise.transforms.planning.buckets.rates import Tokens
 
 _UP_TO = 16
 _MOST = 64

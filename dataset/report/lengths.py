@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from lengthwise.transforms.buckets import Histogram, Plan
-from lengthwise.transforms.buckets.arrays import Ints
-from lengthwise.transforms.buckets.demand import Demand
+from lengthwise.transforms.planning.buckets import Histogram, Plan
+from lengthwise.transforms.planning.buckets.arrays import Ints
+from lengthwise.transforms.planning.buckets.demand import Demand
 
 _BARS = 240
 _CELLS = 56

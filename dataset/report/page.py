@@ -9,10 +9,10 @@ from typing import Any
 import jinja2
 
 from lengthwise.dataset.layout import REPORT, Version
-from lengthwise.dataset.manifest import Manifest, Tally
 from lengthwise.dataset.report import curve, lengths, library, timeline
-from lengthwise.transforms.buckets.demand import Demand
+from lengthwise.transforms.planning.buckets.demand import Demand
 from lengthwise.transforms.spec import TRAIN
+from lengthwise.transforms.tally import Tally
 from lengthwise.transforms.vocabulary import Vocabulary
 
 _LONGEST_TOKEN = 60
@@ -38,7 +38,7 @@ def render(version: Version, moments: list[timeline.Moment] | None = None) -> by
         "fields": plan.fields,
         "lengths": lengths.chart(demand, plan),
         "curve": curve.chart(histogram, plan, manifest.spec),
-        "coverage": {v.name: _coverage(v) for v in manifest.vocabularies if v.kind != "labels"},
+        "coverage": {v.name: _coverage(v) for v in manifest.vocabularies if v.tokenizer},
         "moment": timeline.Moment._fields,
     }
     page = _template().render(
@@ -48,7 +48,7 @@ def render(version: Version, moments: list[timeline.Moment] | None = None) -> by
         train=manifest.tally(TRAIN),
         tallies={split: manifest.tally(split) for split in splits},
         buckets={split: manifest.buckets(split) for split in splits},
-        input_folder=_input_folder(manifest),
+        input_folder=manifest.listing.folder,  # A report gets passed on, so it leaves that out.
         moments=moments or timeline.up_to(version),
         charts=charts,
         style=_asset("page.css"),
@@ -81,16 +81,8 @@ def _coverage(vocabulary: Vocabulary) -> dict[str, Any]:
     kept = vocabulary.size - len(vocabulary.reserved_ids)
     return {
         "points": [(size, round(n / vocabulary.total, 6)) for size, n in vocabulary.coverage],
-        "cut": kept if vocabulary.kind == "tokens" and 0 < kept < vocabulary.distinct else None,
+        "cut": kept if vocabulary.is_whole_tokens and 0 < kept < vocabulary.distinct else None,
     }
-
-
-def _input_folder(manifest: Manifest) -> str:
-    """What the inputs' paths all start with. A report gets passed on, so it leaves that out."""
-    paths = [source.path for source in manifest.sources]
-    paths += [drop.file for segment in manifest.segments for drop in segment.tally.samples]
-    common = posixpath.commonprefix(paths)
-    return common[: common.rfind("/") + 1]
 
 
 def _share(part: int, whole: int) -> float | None:

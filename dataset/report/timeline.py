@@ -57,7 +57,7 @@ def up_to(version: Version) -> list[Moment]:
 
 def _moment(manifest: Manifest) -> Moment:
     plan, drift, tally = manifest.plan, manifest.drift, manifest.tally(TRAIN)
-    sizes = [found.size for found in manifest.vocabularies if found.kind != "labels"]
+    sizes = [found.size for found in manifest.vocabularies if found.tokenizer]
     tokens, optimal = sum(tally.field_tokens.values()), plan.optimal_padded_tokens
     return Moment(
         version=manifest.version,

@@ -19,8 +19,8 @@ from lengthwise.dataset import history, layout
 from lengthwise.dataset.report.page import render
 from lengthwise.launch import cli
 from lengthwise.transforms import storage
-from lengthwise.transforms.buckets import Histogram, Planner, PlanOptions
-from lengthwise.transforms.workspace import StoredFile
+from lengthwise.transforms.planning.buckets import Histogram, Planner, PlanOptions
+from lengthwise.transforms.stored import StoredFile
 
 HOSTILE = ["</script>", "<img/src=x/onerror=window.hacked=1>", "<!--<script>", "{{7*7}}", "&amp;"]
 TEXTS = [*sentences(300), *[" ".join([*HOSTILE, "\x1b[2J\u202e"])] * 40]

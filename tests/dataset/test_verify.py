@@ -3,9 +3,11 @@ import json
 import re
 import shutil
 import struct
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from pyarrow import feather
 from support import lines, raw_records, sentences
 
 from lengthwise.launch import cli
@@ -68,6 +70,16 @@ class Copy:
         entry.update(size=len(data), sha256=hashlib.sha256(data).hexdigest())
         return path
 
+    @contextmanager
+    def blocks(self, shard):
+        """The shard's row in its segment's index, to read or to change."""
+        segment = next(found for found in self.manifest["segments"] if shard in found["shards"])
+        table = feather.read_table(path := self.root / segment["blocks"]["path"])
+        rows = table.to_pylist()
+        yield rows[segment["shards"].index(shard)]
+        feather.write_feather(table.from_pylist(rows, table.schema), path)
+        self.forge(segment["blocks"], path.read_bytes())
+
     def rewrite(self, shard, change):
         """Replaces a shard's list of records, and makes its block offsets match too."""
         import tensorflow as tf
@@ -77,8 +89,9 @@ class Copy:
         with tf.io.TFRecordWriter(str(path)) as writer:
             for record in records:
                 writer.write(record)
-        starts = range(0, len(records), shard["block_size"])
-        shard["offsets"] = [sum(len(record) + 16 for record in records[:n]) for n in starts]
+        with self.blocks(shard) as blocks:
+            starts = range(0, blocks["rows"], blocks["block_rows"])
+            blocks["offsets"] = [sum(len(record) + 16 for record in records[:n]) for n in starts]
         return self.forge(shard, path.read_bytes())
 
     def edit(self, shard, key, change, row=2):
@@ -194,7 +207,8 @@ def test_a_bucket_takes_its_own_length_and_no_more(copy, monkeypatch):
     monkeypatch.setattr("lengthwise.dataset.shards._BYTES_AT_ONCE", 5000)
     dataset = copy("bytes")
     shard, (limit,) = dataset.shard(), dataset.manifest["plan"]["shapes"][0]
-    assert len(shard["offsets"]) > 2
+    with dataset.blocks(shard) as blocks:
+        assert len(blocks["offsets"]) > 2
     dataset.verify(status=0)
     path = dataset.edit(shard, "text_bytes", lambda _: [b"x" * (limit + 1)], row=1000)
     assert dataset.verify() == [
@@ -257,7 +271,8 @@ def test_a_byte_after_the_last_record(copy):
 
 def test_a_wrong_block_offset(copy):
     dataset = copy("bytes")
-    dataset.shard()["offsets"][1] += 1
+    with dataset.blocks(dataset.shard()) as blocks:
+        blocks["offsets"][1] += 1
     path = dataset.root / dataset.shard()["path"]
     assert dataset.verify() == [
         f"{path} is damaged: its blocks do not start at the manifest's offsets."
@@ -313,20 +328,21 @@ def test_every_command_refuses_a_newer_format(copy, capsys):
     from lengthwise.dataset import InputError, load
 
     dataset = copy("raw")
-    out, source = str(dataset.root), dataset.manifest["spec"]["inputs"][0]
+    out, source = str(dataset.root), dataset.manifest["options"]["inputs"][0]
     shutil.copytree(dataset.root / "versions/000001", dataset.root / "versions/000002")
-    (dataset.root / "versions/000002/manifest.json").write_text('{"format_version": 2}')
+    (dataset.root / "versions/000002/manifest.json").write_text('{"format_version": 3}')
     before = sorted(dataset.root.rglob("*.*"))
     for command in (
         *([name, out] for name in ("inspect", "verify", "report", "plan", "refresh", "versions")),
+        ["upgrade", out],
         ["rollback", out, "1"],
         ["prune", out, "--keep", "1"],
         ["build", source, "-o", out],
     ):
         assert cli.run(command) == 2, command
         told = capsys.readouterr().err.splitlines()[-1]
-        assert "has format version 2" in told
+        assert "has format version 3" in told
         assert told.endswith("upgrade Lengthwise.")
     assert sorted(dataset.root.rglob("*.*")) == before
-    with pytest.raises(InputError, match="has format version 2"):
+    with pytest.raises(InputError, match="has format version 3"):
         load(out)

@@ -10,7 +10,7 @@ import support
 from support import lines, sentences, write_files
 
 from lengthwise.dataset.layout import open_version
-from lengthwise.launch import warnings
+from lengthwise.launch.commands import warnings
 
 HEAVY = {"tensorflow", "apache_beam"}
 
@@ -40,7 +40,7 @@ def test_a_build_prints_its_summary_and_no_library_noise(job):
 
 def test_flags_override_the_file_and_inspect_follows_the_contract(job, lengthwise):
     about = json.loads(lengthwise("inspect", job[0] / "out", "--json").stdout)
-    assert (about["format_version"], about["version"]) == (1, 1)
+    assert (about["format_version"], about["version"]) == (2, 1)
     assert about["path"] == str(job[0] / "out" / "versions" / "000001")
     train = about["splits"]["train"]
     assert train["real_tokens"] == len(lines(sentences(200)).split())

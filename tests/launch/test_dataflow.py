@@ -169,7 +169,7 @@ def test_a_refused_job_is_told_and_leaves_nothing(service, bucket, capfd, monkey
 
 
 def interrupted_build(service, monkeypatch):
-    monkeypatch.setattr("lengthwise.pipeline.runner.PATIENCE", 0)
+    monkeypatch.setattr("lengthwise.pipeline.submit.PATIENCE", 0)
     service.on_poll.append(lambda: os.kill(os.getpid(), signal.SIGINT))
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

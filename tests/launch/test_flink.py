@@ -45,7 +45,7 @@ def pool(installed_python, tmp_path_factory):
 def test_flink_writes_the_local_runners_bytes_and_listens_on_loopback_only(
     flink_master, built, tmp_path, monkeypatch
 ):
-    from lengthwise.pipeline import publish
+    from lengthwise.pipeline.stages import publish
 
     def listeners():
         here, port = psutil.Process(), flink_master.rpartition(":")[2]

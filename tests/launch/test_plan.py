@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from lengthwise.launch import plan
-from lengthwise.transforms.buckets import Histogram, PlanOptions
+from lengthwise.launch.commands import plan
+from lengthwise.transforms.planning.buckets import Histogram, PlanOptions
 
 LENGTHS = Histogram.from_bytes(b"length,count\n3,10\n4,10\n20,5\n")
 

@@ -15,7 +15,7 @@ from lengthwise.launch import cli
 @pytest.fixture
 def local(built):
     with pytest.MonkeyPatch.context() as patch:  # Many blocks in few records.
-        patch.setattr("lengthwise.pipeline.write.BLOCK_BYTES", 4000)
+        patch.setattr("lengthwise.pipeline.stages.write.BLOCK_BYTES", 4000)
         return built({"a.txt": lines(sentences(20_000, seed=5))}, buckets=3)
 
 

@@ -19,7 +19,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from pyarrow import parquet
 from support import leftovers, lines, record_digests, sentences, stored_ids, vocabulary, write_files
 
-from lengthwise.dataset import history, layout, publishing
+from lengthwise.dataset import commit, history, layout
 from lengthwise.launch import cli
 from lengthwise.pipeline import Build, Spec, build, refresh
 from lengthwise.transforms import storage
@@ -118,7 +118,7 @@ def test_of_two_runs_that_reach_the_claim_together_one_publishes(bucket, tmp_pat
     root, together, write = f"{bucket}/out", threading.Barrier(2, timeout=120), storage.write
     jobs = []
     with monkeypatch.context() as patch:  # Each job runs up to its last step, and is held there.
-        patch.setattr(publishing, "publish", lambda *args: jobs.append(args))
+        patch.setattr(commit, "publish", lambda *args: jobs.append(args))
         for word in ("one", "two"):
             write_files(tmp_path / word, {"a.txt": lines(sentences(50, prefix=word))})
             build(Spec(inputs=[tmp_path / word], output=root))
@@ -130,7 +130,7 @@ def test_of_two_runs_that_reach_the_claim_together_one_publishes(bucket, tmp_pat
 
     monkeypatch.setattr(storage, "write", write_together)
     with ThreadPoolExecutor(2) as pool:
-        outcomes = [pool.submit(publishing.publish, *job) for job in jobs]
+        outcomes = [pool.submit(commit.publish, *job) for job in jobs]
     errors = [outcome.exception() for outcome in outcomes]
     assert sorted(type(error).__name__ for error in errors) == [BusyError.__name__, "NoneType"]
     copy = clouds.download(root, tmp_path / "copy")

@@ -1,6 +1,7 @@
 import pytest
 
-from lengthwise.pipeline import arrange, write
+from lengthwise.pipeline import partition
+from lengthwise.pipeline.stages import spill, write
 from lengthwise.transforms import storage
 from lengthwise.transforms.formats import sources
 
@@ -9,9 +10,10 @@ from lengthwise.transforms.formats import sources
 def small_units(monkeypatch):
     """Makes a small corpus take many pieces, parts, segments and shards."""
     monkeypatch.setattr(sources, "PIECE_BYTES", 8_000)
-    monkeypatch.setattr(arrange, "PART_PIECES", 3)
-    monkeypatch.setattr(arrange, "SEGMENT_BYTES", 60_000)
+    monkeypatch.setattr(partition, "PART_PIECES", 3)
+    monkeypatch.setattr(partition, "SEGMENT_BYTES", 60_000)
     monkeypatch.setattr(write, "SHARD_BYTES", 5_000)
+    monkeypatch.setattr(spill, "CHUNK_BYTES", 500)
 
 
 @pytest.fixture

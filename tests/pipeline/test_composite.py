@@ -5,6 +5,7 @@ from pathlib import Path
 
 import apache_beam as beam
 import pytest
+import sentencepiece
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from support import ids_of, leftovers, lines, ranked, sentences, stored, stored_ids, write_files
 
@@ -28,4 +29,18 @@ def test_applied_to_a_pipeline_it_reads_the_files(tmp_path):
     write_files(tmp_path, {"a.txt": lines(sentences(50))})
     with beam.Pipeline(FnApiRunner()) as pipeline:
         pipeline | Build(Spec(inputs=tmp_path / "a.txt", output=tmp_path / "out"))
+        assert not (tmp_path / "out").exists()
     assert stored_ids(tmp_path / "out") == Counter(ids_of(rows, ranked(rows)))
+
+
+def test_constructing_writes_nothing_though_the_graph_needs_a_model(tmp_path):
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(sentences(50)), model_prefix=tmp_path / "sp", vocab_size=25
+    )
+    peer = sentencepiece.SentencePieceProcessor(str(model := tmp_path / "sp.model"))
+    spec = Spec(output=tmp_path / "out", tokenizer="sentencepiece", vocab_file=model)
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        pipeline | beam.Create([{"text": text} for text in sentences(50)]) | Build(spec)
+        assert not (tmp_path / "out").exists()
+        model.unlink()  # As on workers that are other machines.
+    assert stored_ids(tmp_path / "out") == Counter(map(tuple, peer.encode(sentences(50))))

@@ -16,8 +16,8 @@ import support
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner, fn_runner
 from support import ids_of, inspect, leftovers, lines, ranked, sentences, stored_ids, write_files
 
-from lengthwise.dataset import history, publishing
-from lengthwise.pipeline import InputError, Spec, build, refresh, runner
+from lengthwise.dataset import commit, history
+from lengthwise.pipeline import InputError, Spec, build, refresh, submit
 from lengthwise.transforms.errors import BusyError
 
 TEXTS = sentences(1000)
@@ -72,8 +72,8 @@ def signalled(spec, number, phase):
 
 def test_bundles_that_run_twice_change_nothing(spec, monkeypatch):
     digests = support.record_digests(spec.output)
-    monkeypatch.setattr(runner, "FnApiRunner", partial(FnApiRunner, bundle_repeat=1))
-    monkeypatch.setattr(runner.FnApiRunner, "__module__", FnApiRunner.__module__, raising=False)
+    monkeypatch.setattr(submit, "FnApiRunner", partial(FnApiRunner, bundle_repeat=1))
+    monkeypatch.setattr(submit.FnApiRunner, "__module__", FnApiRunner.__module__, raising=False)
     build(spec)
     assert_whole(spec.output, 2)
     assert support.record_digests(spec.output) == digests
@@ -172,7 +172,7 @@ def test_where_nothing_locks_the_slower_run_publishes_nothing(spec, before_write
             before_write(None)
             history.rollback(spec.output, 1)
 
-    monkeypatch.setattr(publishing, "exclusive", nullcontext)
+    monkeypatch.setattr(commit, "exclusive", nullcontext)
     before_write(overtake)
     with pytest.raises(BusyError, match="in the meantime"):
         build(spec, workers=1)
@@ -184,7 +184,7 @@ def test_an_input_that_changes_between_the_passes(spec, tmp_path, before_write, 
     write_files(tmp_path, {"a.txt": "a b\nc d\n"})
 
     def edit(path):
-        if "findings/lengths" in path:
+        if "lengths/all" in path:
             before = os.stat(tmp_path / "a.txt")
             write_files(tmp_path, {"a.txt": "a_b\nc d\n" if stealthy else "a b\nc d\ne\n"})
             if stealthy:

@@ -8,7 +8,7 @@ import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from support import inspect, leftovers, lines, sentences, stored_ids
 
-from lengthwise.dataset import history, layout, publishing
+from lengthwise.dataset import commit, history, layout
 from lengthwise.pipeline import Build, refresh
 from lengthwise.transforms import storage
 
@@ -34,7 +34,7 @@ def test_commands_with_nothing_to_do_leave_a_running_build_alone(out, before_wri
 
 
 def test_a_dead_run_that_held_no_lock_is_cleared_by_the_next_publication(out):
-    storage.write(f"{out}/data/{publishing.begin(out)}/shard", b"left")
+    storage.write(f"{out}/data/{commit.begin(out)}/shard", b"left")
     history.rollback(out, 1)
     assert leftovers(out) == []
 
@@ -48,7 +48,7 @@ def test_publication_needs_no_hard_links(out, monkeypatch):
     with pytest.raises(FileExistsError):
         storage.write(f"{out}/versions/000002/run", b"late", exclusive=True)
 
-    publishing.begin(out, locked=True)  # It dies between making its claim and filling it.
+    commit.begin(out, locked=True)  # It dies between making its claim and filling it.
     Path(out, "versions/000003").mkdir()
     Path(out, "versions/000003/run").touch()
     assert history.rollback(out, 1) == inspect(out)["version"] == 3

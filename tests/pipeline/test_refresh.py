@@ -12,11 +12,12 @@ import pytest
 import support
 from support import ids_of, inspect, leftovers, lines, ranked, sentences, stored_ids, write_files
 
-from lengthwise.dataset import consistency, history, load, verify
+from lengthwise.dataset import history, load, verify
 from lengthwise.dataset.layout import open_version
-from lengthwise.dataset.manifest import Segment
-from lengthwise.pipeline import InputError, Spec, arrange, build, refresh
-from lengthwise.transforms.formats.sources import InputFile, Source
+from lengthwise.pipeline import InputError, Spec, build, partition, refresh
+from lengthwise.transforms.formats import sources
+from lengthwise.transforms.formats.listing import InputFile
+from lengthwise.transforms.formats.sources import Source
 
 
 class Corpus:
@@ -69,7 +70,7 @@ class Corpus:
 @pytest.mark.usefixtures("small_units")
 @pytest.mark.parametrize(("seed", "options"), [(0, {}), (1, {"vocab_size": 120})])
 def test_random_histories(tmp_path, monkeypatch, before_write, seed, options):
-    monkeypatch.setattr(arrange, "SMALL_SEGMENTS", 4)
+    monkeypatch.setattr(partition, "SMALL_SEGMENTS", 4)
     rng = random.Random(seed)
 
     def text():
@@ -252,16 +253,17 @@ def test_a_year_of_nights_leaves_few_segments_and_rewrites_little():
         return Source(split="train", format="text", files=(file,))
 
     sources, night = [source("first", 10**9)], 10**6
-    segments: tuple[Segment, ...] = arrange.arrange(sources)[0].segments
+    _, segments, inputs = partition.partition(sources)
     rewritten = 0
     for day in range(365):
         sources.append(source(f"night-{day}", night))
-        arrangement, _ = arrange.arrange(sources, segments)
-        segments = arrangement.segments
-        rewritten += sum(segments[number].size for number in arrangement.unwritten)
+        kept, new, inputs = partition.partition(sources, segments, inputs, max(inputs) + 1)
+        segments = kept + new
+        rewritten += sum(segment.size for segment in new)
         assert len(segments) <= 12
-    assert {s for segment in segments for part in segment.parts for s in part.sources} == {*sources}
-    assert sum(len(segment.parts) for segment in segments) < 40
+    parts = [part for segment in segments for part in segment.parts]
+    assert {source for part in parts for source in inputs[part.key].sources} == {*sources}
+    assert len(parts) < 40
     assert rewritten < 6 * 365 * night
 
 
@@ -277,11 +279,12 @@ def decoded(out, split):
     )
 
 
-@pytest.mark.usefixtures("small_units")
 @pytest.mark.parametrize("seed", [0, 1])
 def test_random_histories_of_labels_and_splits(tmp_path, monkeypatch, seed):
     """Files span several segments, and their last rows have labels that `train` gains later."""
-    monkeypatch.setattr(arrange, "SEGMENT_BYTES", 25_000)
+    monkeypatch.setattr(sources, "PIECE_BYTES", 4_000)
+    monkeypatch.setattr(partition, "PART_PIECES", 2)
+    monkeypatch.setattr(partition, "SEGMENT_BYTES", 10_000)
     rng, rows = random.Random(seed), {}
 
     def write(name, count, last):
@@ -289,13 +292,13 @@ def test_random_histories_of_labels_and_splits(tmp_path, monkeypatch, seed):
         rows[name] = list(zip(texts, [*rng.choices("ab", k=count - 1), last], strict=True))
         write_files(tmp_path, {name: labelled(*zip(*rows[name], strict=True))})
 
-    write("train/0.csv", 1500, "a")
-    write("valid/0.csv", 2000, "c")
+    write("train/0.csv", 500, "a")
+    write("valid/0.csv", 700, "c")
     out, split = tmp_path / "out", {"valid": tmp_path / "valid"}
-    build(Spec(inputs=tmp_path / "train", split=split, output=out, label="kind"))
+    build(Spec(inputs=tmp_path / "train", split=split, output=out, label="kind", buckets=2))
     for step, label in enumerate("acd", 1):
-        write(f"train/{step}.csv", rng.choice([3, 1500]), label)
-        write(f"valid/{rng.randint(1, step)}.csv", rng.choice([200, 1500]), rng.choice("ade"))
+        write(f"train/{step}.csv", rng.choice([3, 500]), label)
+        write(f"valid/{rng.randint(1, step)}.csv", rng.choice([100, 500]), rng.choice("ade"))
         refresh(out, max_shrink=1)
         known = {kind for name in rows if "train" in name for _, kind in rows[name]}
         for split in ("train", "valid"):
@@ -307,12 +310,13 @@ def test_random_histories_of_labels_and_splits(tmp_path, monkeypatch, seed):
 @pytest.mark.usefixtures("small_units")
 def test_a_gap_in_the_input_is_never_published_and_an_old_one_is_mended(tmp_path, monkeypatch):
     write_files(tmp_path, {"valid.txt": lines(sentences(3000))})
-    split, parts = {"valid": tmp_path / "valid.txt"}, arrange._parts
+    split, parts = {"valid": tmp_path / "valid.txt"}, partition._parts
     with monkeypatch.context() as patch:
-        patch.setattr(arrange, "_parts", lambda *args: list(parts(*args))[:2])
+        patch.setattr(partition, "_parts", lambda *args: list(parts(*args))[:2])
         with pytest.raises(RuntimeError, match=r"some of \S+valid.txt is left out"):
             Corpus(tmp_path, {"a.txt": "w0\n"}, split=split)
-        patch.setattr(consistency, "gaps", lambda *args: ())  # As the first release had it.
+        patch.setattr(partition, "gaps", lambda *args: ())  # As the first release had it.
+        patch.setattr("lengthwise.pipeline.job.digest", lambda sources: "")
         corpus = Corpus(tmp_path, {"a.txt": "w0\n"}, split=split)
     (fault,) = verify.faults(open_version(str(corpus.out)))
     assert "valid.txt is left out" in fault

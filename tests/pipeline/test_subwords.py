@@ -12,8 +12,8 @@ from support import ids_of, inspect, lines, ranked, sentences, stored, stored_id
 
 from lengthwise.dataset import load
 from lengthwise.pipeline import InputError, Spec, build, refresh
-from lengthwise.transforms.graph import counts, selection, wordpiece
-from lengthwise.transforms.graph.recipe import VocabularyStart
+from lengthwise.pipeline.analyzers import counts
+from lengthwise.transforms.tokenizers import wordpiece_learning
 from lengthwise.transforms.vocabulary import vocabularies_of
 
 
@@ -84,17 +84,17 @@ def test_rare_characters_and_long_words_are_spelt(lengthwise, tmp_path):
 def learnt(*shares, **options):
     """The pieces, from word counts that reach the one worker that selects in several shares."""
     spec = Spec(inputs="a.txt", output="out", tokenizer="wordpiece", **options)
-    start = VocabularyStart(*vocabularies_of(spec))
+    tokenizer = vocabularies_of(spec)[0].implementation(spec)
     tables = (
         pa.table([list(share), list(share.values()), [False] * len(share)], schema=counts.TOTALS)
         for share in shares
     )
-    reduced = pa.concat_tables(selection.candidates(table, start, spec) for table in tables)
-    return selection.select(reduced, start, spec).file.decode().split()[len(support.RESERVED) :]
+    reduced = pa.concat_tables(map(tokenizer.candidates, tables))
+    return tokenizer.admit(tokenizer.candidates(reduced), b"").file.decode().split()
 
 
 def test_words_too_rare_to_learn_from_add_to_the_alphabet_whatever_their_share(monkeypatch):
-    monkeypatch.setattr(wordpiece, "words_to_learn_from", lambda spec: 50)
+    monkeypatch.setattr(wordpiece_learning, "words_to_learn_from", lambda spec: 50)
     words = Counter(" ".join(sentences(500)).split()) | Counter(["größe", "🙂", "a" * 999])
     pieces = learnt(words, vocab_size=70)
     assert {prefix + char for char in "".join(words) for prefix in ("", "##")} < set(pieces)

@@ -8,7 +8,6 @@ import pyarrow as pa
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field
 from lengthwise.transforms.formats import limits, lines
-from lengthwise.transforms.formats.batch import Rows
 from lengthwise.transforms.formats.pieces import (
     Piece,
     Survey,
@@ -17,6 +16,7 @@ from lengthwise.transforms.formats.pieces import (
     survey_lines,
     whole,
 )
+from lengthwise.transforms.formats.records import RawRecords
 from lengthwise.transforms.formats.selectors import missing_column
 from lengthwise.transforms.formats.sources import Source
 
@@ -50,18 +50,18 @@ def _check_counts(source: Source, counts: Sequence[int] | None = None) -> None:
         raise InputError(f"Aligned files need as many lines each, but {' and '.join(each)}.")
 
 
-def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[Rows]:
+def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[RawRecords]:
     for piece in pieces:
         yield from _paired(piece, fields, size)
 
 
-def _paired(piece: Piece, fields: Sequence[Field], size: int) -> Iterator[Rows]:
+def _paired(piece: Piece, fields: Sequence[Field], size: int) -> Iterator[RawRecords]:
     files = piece.source.files
     names = [file.column or "" for file in files]
     for field in fields:
         if field.path not in names:
             raise missing_column(f"The aligned {piece.source.split} split", field.path, names)
-    raw = {field.path for field in fields if field.kind == "bytes"}
+    raw = {field.path for field in fields if field.traits.binary}
     size = size if piece.spans else max(size // len(files), 1)
     found = [
         lines.passages(piece, size, file=at, any_bytes=name in raw) for at, name in enumerate(names)
@@ -83,7 +83,9 @@ def _paired(piece: Piece, fields: Sequence[Field], size: int) -> Iterator[Rows]:
         values = [held[names.index(field.path)][:count] for field in fields]
         paths = [files[names.index(field.path)].path for field in fields]
         numbers = np.arange(line, line + count)
-        yield Rows(values, [files[0].path], np.zeros_like(numbers), numbers, used, origins=paths)
+        yield RawRecords(
+            values, [files[0].path], np.zeros_like(numbers), numbers, used, origins=paths
+        )
         if not count:
             return
         held, line = [column[count:] for column in held], line + count

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lengthwise.transforms.formats.batch import Fault, Ints, Rows
 from lengthwise.transforms.formats.lines import slices
 from lengthwise.transforms.formats.quoting import Header, Quotes
+from lengthwise.transforms.formats.records import Fault, Ints, RawRecords
 
 _BAD_QUOTE = Fault("bad_quote", "A quoted cell goes on after its closing quote.")
 _REPEATED = Fault("repeated_header", "The row repeats the header.")
@@ -67,7 +67,9 @@ def texts(data: bytes, header: Header, bounds: Ints) -> list[tuple[int, list[str
     return [(line, found[first:stop]) for line, first, stop in records]
 
 
-def cut(data: bytes, quotes: Quotes, lines: Rows, header: Header, wanted: Sequence[int]) -> Rows:
+def cut(
+    data: bytes, quotes: Quotes, lines: RawRecords, header: Header, wanted: Sequence[int]
+) -> RawRecords:
     """The `wanted` columns of `data`, which has one of `lines` for each line."""
     cells = _Cells(data, header, quotes.bounds)
     cells.drop_blank_records(header.delimiter)
@@ -87,4 +89,4 @@ def cut(data: bytes, quotes: Quotes, lines: Rows, header: Header, wanted: Sequen
             if found == [each.encode() for each in header.names]:
                 faults[row] = _REPEATED
     file, line = lines.file[cells.line], lines.line[cells.line]
-    return Rows(values, lines.paths, file, line, lines.size, faults, cells.record)
+    return RawRecords(values, lines.paths, file, line, lines.size, faults, cells.record)

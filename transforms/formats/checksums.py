@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.transforms.formats.batch import Batch, Ints
+from lengthwise.transforms.formats.records import Ints, Records
 
 
 class Checksums:
@@ -18,7 +18,7 @@ class Checksums:
     def __init__(self) -> None:
         self._running: dict[tuple[str, int], int] = defaultdict(int)
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: Records) -> None:
         edges = np.flatnonzero(np.diff(batch.file, prepend=-1, append=-1))
         paths = [batch.paths[file] for file in batch.file[edges[:-1]].tolist()]
         buffers = (found for column in batch.columns.columns for found in _buffers(column, edges))

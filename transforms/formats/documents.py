@@ -6,20 +6,20 @@ from collections.abc import Iterator, Sequence
 
 from lengthwise.transforms.fields import Field
 from lengthwise.transforms.formats import limits, magic, streams
-from lengthwise.transforms.formats.batch import Gatherer, Rows
 from lengthwise.transforms.formats.pieces import Piece
+from lengthwise.transforms.formats.records import Gatherer, RawRecords
 from lengthwise.transforms.formats.selectors import missing_column
 from lengthwise.transforms.formats.sources import Source
 
 _COLUMNS = ("text", "label")
 
 
-def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[Rows]:
+def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[RawRecords]:
     for field in fields:
         if field.path not in _COLUMNS:
             raise missing_column("A document", field.path, _COLUMNS)
     wanted = [_COLUMNS.index(field.path) for field in fields]
-    any_bytes = any(field.kind == "bytes" for field in fields)
+    any_bytes = any(field.traits.binary for field in fields)
     held = Gatherer(len(fields))
     for piece in pieces:
         path, text = piece.source.path, _content(piece.source)

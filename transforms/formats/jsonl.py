@@ -9,9 +9,9 @@ import orjson
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field
 from lengthwise.transforms.formats import limits, selectors
-from lengthwise.transforms.formats.batch import Fault, Rows
 from lengthwise.transforms.formats.lines import line_rows
 from lengthwise.transforms.formats.pieces import Piece, locate_lines, survey_lines
+from lengthwise.transforms.formats.records import Fault, RawRecords
 
 survey = survey_lines
 locate = locate_lines
@@ -19,7 +19,7 @@ locate = locate_lines
 _BLANK = Fault("blank", "")
 
 
-def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[Rows]:
+def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[RawRecords]:
     arrays = any(field.path.startswith("[") for field in fields)
     for rows in line_rows(pieces, min(size, limits.OBJECT_BYTES)):
         lines: list[bytes] = rows.values[0].to_pylist()

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from lengthwise.transforms.formats import limits, magic, streams
-from lengthwise.transforms.formats.batch import Ints, Rows
 from lengthwise.transforms.formats.pieces import Piece, count_lines
+from lengthwise.transforms.formats.records import Ints, RawRecords
 
 T = TypeVar("T")
 
@@ -112,7 +112,9 @@ def split(data: bytes) -> pa.Array:
     return slices(data, starts, ends - (codes[ends - 1] == 13) if b"\r" in data else ends)
 
 
-def line_rows(pieces: Iterable[Piece], size: int, *, any_bytes: bool = False) -> Iterator[Rows]:
+def line_rows(
+    pieces: Iterable[Piece], size: int, *, any_bytes: bool = False
+) -> Iterator[RawRecords]:
     """The lines of many files as rows of one column. Small files are cut up together."""
     found = (
         (piece.source.path, passage)
@@ -140,7 +142,7 @@ def grouped(found: Iterable[tuple[T, Passage]], size: int) -> Iterator[list[tupl
         yield held
 
 
-def joined(group: Sequence[tuple[str, Passage]]) -> tuple[bytes, Rows]:
+def joined(group: Sequence[tuple[str, Passage]]) -> tuple[bytes, RawRecords]:
     """Passages of the named files as one text, and a row with no values for each of its lines."""
     paths, parts = zip(*group, strict=True)
     data, firsts, counts, sizes = zip(*parts, strict=True)
@@ -148,4 +150,4 @@ def joined(group: Sequence[tuple[str, Passage]]) -> tuple[bytes, Rows]:
     file = np.repeat([numbers.setdefault(path, len(numbers)) for path in paths], counts)
     shifts = np.array(firsts) - (np.cumsum(counts) - counts)
     line = np.arange(len(file)) + np.repeat(shifts, counts)
-    return b"".join(data), Rows([], list(numbers), file, line, sum(sizes))
+    return b"".join(data), RawRecords([], list(numbers), file, line, sum(sizes))

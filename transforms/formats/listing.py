@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
-from lengthwise.transforms.formats.known import compression
+from lengthwise.transforms.formats.catalog import compression
 
 # What file managers, archivers and Spark leave beside the data.
 _CLUTTER = {"Thumbs.db", "desktop.ini", "__MACOSX", "_SUCCESS", "_metadata", "_common_metadata"}
@@ -20,11 +20,19 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 Info = Mapping[str, Any]
 
 
-class Found(NamedTuple):
+class InputFile(NamedTuple):
     path: str
     size: int
     stamp: str
+    """The time of the last change in nanoseconds, or an object's generation or ETag."""
     gzipped: bool = False
+    """Whether it is an object with `Content-Encoding: gzip`."""
+    column: str | None = None
+    """The column that an aligned file holds."""
+
+    @property
+    def codec(self) -> str | None:
+        return "gzip" if self.gzipped else compression(self.path)
 
 
 def stamp(info: Info) -> str:
@@ -33,18 +41,18 @@ def stamp(info: Info) -> str:
     return str(tag or round(info["mtime"] * 1e9))
 
 
-def find(pattern: str, output: str) -> list[Found]:
+def find(pattern: str, output: str) -> list[InputFile]:
     """The files that `pattern` names, sorted, less those that a search finds inside `output`."""
     pattern = storage.absolute(pattern)
     search = _Search(pattern, storage.absolute(output))
     try:
         with storage.reaching(pattern):
-            found = sorted(set(search.files(pattern)))
+            found = sorted({file.path: file for file in search.files(pattern)}.items())
     except PermissionError as error:
         raise InputError(f"{error.filename or pattern} cannot be read: no permission.") from error
     if not found:
         raise InputError(f"No input file matches {pattern}.")
-    return found
+    return [file for _, file in found]
 
 
 class _Search:
@@ -53,7 +61,7 @@ class _Search:
         self.system = storage.filesystem(pattern)
         self.scheme = "" if storage.is_local(pattern) else pattern.partition("://")[0] + "://"
 
-    def files(self, pattern: str) -> Iterator[Found]:
+    def files(self, pattern: str) -> Iterator[InputFile]:
         """Expands wildcards as a shell does, but a name that exists as it is spelt is literal."""
         if storage.exists(pattern):
             info = self.system.info(pattern)
@@ -70,7 +78,7 @@ class _Search:
                 yield from self._expanded("/".join(parts[:at]), part, parts[at + 1 :])
                 return
 
-    def _expanded(self, folder: str, part: str, rest: list[str]) -> Iterator[Found]:
+    def _expanded(self, folder: str, part: str, rest: list[str]) -> Iterator[InputFile]:
         if storage.kind(folder or "/") != "directory":
             return
         deep = part == "**" and bool(rest)
@@ -78,7 +86,7 @@ class _Search:
             yield from self.files("/".join([folder, *rest]))
         for path, info in self._entries(folder or "/", hidden=part.startswith(".")):
             if deep:
-                if info["type"] == "directory":
+                if info["type"] == "directory" and not os.path.islink(path):
                     yield from self._expanded(path, part, rest)
             elif fnmatchcase(posixpath.basename(path), part):
                 yield from (
@@ -86,26 +94,38 @@ class _Search:
                 )
 
     def _entries(self, folder: str, *, hidden: bool = False) -> Iterator[tuple[str, Info]]:
-        for info in self.system.ls(folder, detail=True):
-            path = self.scheme + info["name"].rstrip("/")
+        if self.scheme:
+            found = self.system.ls(folder, detail=True)
+            paths = {self.scheme + info["name"].rstrip("/"): info for info in found}
+        else:  # fsspec takes three times as long over each file.
+            paths = {entry.path: entry for entry in os.scandir(folder)}
+        for path, entry in paths.items():
             if path == folder or f"{path}/".startswith(self.inside_output):
                 continue  # A bucket may list a folder's own marker.
             if hidden or not _hidden(path.rpartition("/")[2]):
-                yield path, info
+                yield path, entry if self.scheme else _info(entry)
 
-    def _below(self, path: str, info: Info, above: tuple[Any, ...]) -> Iterator[Found]:
-        if _UNDECODED.search(path):
+    def _below(self, path: str, info: Info, above: tuple[Any, ...]) -> Iterator[InputFile]:
+        if not path.isascii() and _UNDECODED.search(path):
             raise InputError(f"The name {os.fsencode(path)!r} is not UTF-8: rename it.")
-        if info.get("islink"):
-            try:
-                info = self.system.info(path)
-            except OSError as error:
-                raise InputError(f"{path} is a link to a file that is missing.") from error
         if info["type"] == "file":
-            yield Found(path, info["size"], stamp(info), _gzipped(path, info))
+            gzipped = "contentEncoding" in info and _gzipped(path, info)
+            yield InputFile(path, info["size"], stamp(info), gzipped)
+        elif info["type"] == "broken":
+            raise InputError(f"{path} is a link to a file that is missing.")
         elif info["type"] == "directory" and info.get("ino", path) not in above:  # Links can loop.
+            inside = (*above, info.get("ino", path))
             for entry in self._entries(path):
-                yield from self._below(*entry, (*above, info.get("ino", path)))
+                yield from self._below(*entry, inside)
+
+
+def _info(entry: os.DirEntry[str]) -> Info:
+    try:
+        found = entry.stat()
+    except OSError:
+        return {"type": "broken"}
+    kind = "file" if entry.is_file() else "directory" if entry.is_dir() else "other"
+    return {"type": kind, "size": found.st_size, "mtime": found.st_mtime, "ino": found.st_ino}
 
 
 def _gzipped(path: str, info: Info) -> bool:

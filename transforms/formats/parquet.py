@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 from lengthwise.transforms.errors import InputError, UnreachableError
 from lengthwise.transforms.fields import Field
 from lengthwise.transforms.formats import limits, selectors, streams
-from lengthwise.transforms.formats.batch import Rows
 from lengthwise.transforms.formats.pieces import Cut, Piece, Survey, at_lines, share, whole
+from lengthwise.transforms.formats.records import RawRecords
 from lengthwise.transforms.formats.sources import Source
 
 # A piece that starts inside a row group decodes the rows before it, so a group has few such cuts.
@@ -60,13 +60,15 @@ def locate(source: Source, surveys: Sequence[Survey]) -> list[Piece]:
     return at_lines(source, [*(starts[bisect_left(starts, row)] for row in even), total], [cuts])
 
 
-def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[Rows]:
+def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[RawRecords]:
     for piece in pieces:
         with _opened(piece.source) as file:
             yield from _rows(file, piece, fields, min(size, limits.OBJECT_BYTES))
 
 
-def _rows(file: pq.ParquetFile, piece: Piece, fields: Sequence[Field], size: int) -> Iterator[Rows]:
+def _rows(
+    file: pq.ParquetFile, piece: Piece, fields: Sequence[Field], size: int
+) -> Iterator[RawRecords]:
     path, span = piece.source.path, piece.span()
     routes = [_route(path, field.path, file.schema_arrow.names) for field in fields]
     groups = range(span.start, file.num_row_groups if span.end is None else span.end)
@@ -83,14 +85,14 @@ def _rows(file: pq.ParquetFile, piece: Piece, fields: Sequence[Field], size: int
             values = [_values(wanted[route[0]], route[1:], path, line[0]) for route in routes]
             done += len(wanted)
             before, used = used, piece.size * done // count
-            yield Rows(values, [path], np.zeros_like(line), line, used - before)
+            yield RawRecords(values, [path], np.zeros_like(line), line, used - before)
         if done == count:
             break
     if done < count:
         raise InputError(f"{path} is damaged: it holds fewer rows than its footer says.")
     if not count:
         none = np.zeros(0, np.int64)
-        yield Rows([[] for _ in fields], [path], none, none, piece.size)
+        yield RawRecords([[] for _ in fields], [path], none, none, piece.size)
 
 
 def _route(path: str, wanted: str, names: Sequence[str]) -> list[str | int]:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lengthwise.transforms.formats import limits, streams
-from lengthwise.transforms.formats.sources import InputFile, Source
+from lengthwise.transforms.formats.listing import InputFile
+from lengthwise.transforms.formats.sources import Source
 
 
 class Span(NamedTuple):

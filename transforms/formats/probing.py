@@ -1,20 +1,70 @@
 """What the first records tell: the fields' widths and types, and whether to go on at all."""
 
-from collections import Counter
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field
-from lengthwise.transforms.formats.batch import Batch, Rows, likely_cause
-from lengthwise.transforms.formats.columns import python_values
-from lengthwise.transforms.formats.selectors import missing_column
-from lengthwise.transforms.formats.values import described
+from lengthwise.transforms.fields.values import plain
+from lengthwise.transforms.formats.columns import python_values, to_batch
+from lengthwise.transforms.formats.pieces import whole
+from lengthwise.transforms.formats.reading import reader, record_rows
+from lengthwise.transforms.formats.records import RawRecords
+from lengthwise.transforms.formats.selectors import missing_column, names_in
+from lengthwise.transforms.formats.sources import Source
+from lengthwise.transforms.spec import Spec, fields_of
+from lengthwise.transforms.tally import Tally
 
+_PROBE_BYTES = 256 << 10
+_PROBE_FILES = 100
 _SAMPLE_ROWS = 1000
 
 
-def check_columns(rows: Rows, fields: Sequence[Field]) -> None:
+def probe(spec: Spec, sources: Sequence[Source]) -> tuple[Field, ...]:
+    """The spec's fields, completed from the first records of each split and format.
+
+    Raises `InputError` for the mistakes that those records already show.
+    """
+    groups: dict[tuple[str, str], list[Source]] = {}
+    for source in sources:
+        groups.setdefault((source.split, source.format), []).append(source)
+    samples = []
+    complete = True
+    for (split, name), group in groups.items():
+        if name == "text" and sum(other == split for other, _ in groups) > 1:
+            _check_stray_text(group[0], fields_of(spec))
+        pieces = [whole(source) for source in group[:_PROBE_FILES]]
+        found = reader(name).read(pieces, fields_of(spec), _PROBE_BYTES)
+        if rows := next((rows for rows in found if len(rows.line)), None):
+            _check_columns(rows, fields_of(spec))
+            samples.append(rows)
+        complete &= len(group) <= _PROBE_FILES and not any(len(more.line) for more in found)
+    fields = _probed(fields_of(spec), samples)
+    # A bad start need not mean a bad corpus, so a part of it is given more room.
+    tolerated = spec.max_rejects if complete else max(spec.max_rejects, 0.9)
+    tally = Tally.sum(to_batch(rows, fields).tally() for rows in samples)
+    tally.check_rejects(tolerated, start=True)
+    return fields
+
+
+def _check_stray_text(source: Source, fields: Sequence[Field]) -> None:
+    """Keeps a README that lies among tables from being taken for one of their columns."""
+    if column := next((field.path for field in fields if field.path != "text"), None):
+        raise InputError(
+            f"{source.path} is plain text and has no column {column!r}: "
+            "leave it out by naming the other files with a glob."
+        )
+
+
+def probe_records(spec: Spec, records: Sequence[Mapping[str, Any]]) -> tuple[Field, ...]:
+    """As `probe`, from some records in memory."""
+    rows = record_rows(records, fields_of(spec), "The input", 1)
+    rows.names = names_in(records[0]) if records else None
+    _check_columns(rows, fields_of(spec))
+    return _probed(fields_of(spec), [rows])
+
+
+def _check_columns(rows: RawRecords, fields: Sequence[Field]) -> None:
     """Refuses a field that no record has, where each record has its own columns."""
     parsed = [row for row in range(len(rows.line)) if row not in rows.faults]
     if rows.names is None or not parsed:
@@ -24,25 +74,9 @@ def check_columns(rows: Rows, fields: Sequence[Field]) -> None:
             raise missing_column(rows.paths[rows.file[parsed[0]]], field.path, rows.names)
 
 
-def describe(fields: Sequence[Field], samples: Sequence[Rows]) -> tuple[Field, ...]:
-    return tuple(
-        described(
-            field,
-            chain.from_iterable(python_values(rows.values[at][:_SAMPLE_ROWS]) for rows in samples),
-        )
-        for at, field in enumerate(fields)
-    )
+def _probed(fields: Sequence[Field], samples: Sequence[RawRecords]) -> tuple[Field, ...]:
+    def first(at: int) -> list[Any]:
+        columns = (python_values(rows.values[at][:_SAMPLE_ROWS]) for rows in samples)
+        return [plain(value) for column in columns for value in column if value is not None]
 
-
-def check_rejects(batches: Sequence[Batch], tolerated: float) -> None:
-    rejects = [reject for batch in batches for reject in batch.rejects]
-    records = len(rejects) + sum(len(batch.line) for batch in batches)
-    if len(rejects) <= tolerated * records:
-        return
-    reason = Counter(reject.reason for reject in rejects).most_common(1)[0][0]
-    first = next(reject for reject in rejects if reject.reason == reason)
-    raise InputError(
-        f"{len(rejects):,} of the first {records:,} records are rejected, more than --max-rejects "
-        f"allows ({reason} at {first.path}:{first.line}: {first.detail.rstrip('.')}); "
-        f"{likely_cause(reason)}."
-    )
+    return tuple(f.codec.probed(first(at)) if f.traits.probed else f for at, f in enumerate(fields))

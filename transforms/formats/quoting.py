@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lengthwise.transforms.formats.batch import Ints
+from lengthwise.transforms.formats.records import Ints
 
 QUOTE = ord('"')
 TSV_CELL_BYTES = 1 << 20

@@ -1,46 +1,28 @@
 """The input as a list of sources: which files, of which split and format, in what state."""
 
 import codecs
+import hashlib
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
-
-from pydantic import BaseModel, ConfigDict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
-from lengthwise.transforms.formats.known import FORMATS, compression, format_of
-from lengthwise.transforms.formats.listing import Found, find
+from lengthwise.transforms.formats.catalog import FORMATS, format_of
+from lengthwise.transforms.formats.listing import InputFile, find
 from lengthwise.transforms.spec import TRAIN, Spec
 
 PIECE_BYTES = 8 << 20
+"""Manifests count ranges of a file in pieces, so this is a part of the format."""
 
 _TFDS_INFO = "dataset_info.json"
 _TFDS_SHARD = re.compile(r".+?-([\w-]+)\.(\w+)-\d+-of-\d+")
 
 
-class InputFile(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    path: str
-    size: int
-    stamp: str
-    """The time of the last change in nanoseconds, or an object's generation or ETag."""
-    column: str | None = None
-    """The column that an aligned file holds."""
-    gzipped: bool = False
-    """Whether it is an object with `Content-Encoding: gzip`."""
-
-    @property
-    def codec(self) -> str | None:
-        return "gzip" if self.gzipped else compression(self.path)
-
-
-class Dialect(BaseModel):
+class Dialect(NamedTuple):
     """The options that say where a file's records begin and end."""
-
-    model_config = ConfigDict(frozen=True)
 
     encoding: str | None = None
     """Python's name for the encoding; none for UTF-8."""
@@ -49,10 +31,8 @@ class Dialect(BaseModel):
     skip_rows: int = 0
 
 
-class Source(BaseModel):
+class Source(NamedTuple):
     """One file, or one set of aligned files. Equal sources hold the same records."""
-
-    model_config = ConfigDict(frozen=True)
 
     split: str
     format: str
@@ -66,7 +46,8 @@ class Source(BaseModel):
 
     @property
     def size(self) -> int:
-        return sum(file.size for file in self.files)
+        files = self.files
+        return files[0].size if len(files) == 1 else sum(file.size for file in files)
 
     @property
     def encoding(self) -> str | None:
@@ -99,7 +80,7 @@ def list_sources(spec: Spec) -> list[Source]:
         else:
             patterns.append((split, pattern))
 
-    dialects = {name: _dialect(spec, name) for name in FORMATS}
+    dialects = {name: dialect_of(spec, name) for name in FORMATS}
     sources = [
         Source(split=split, format="aligned", files=files, dialect=dialects["aligned"])
         for split, entries in aligned.items()
@@ -107,14 +88,12 @@ def list_sources(spec: Spec) -> list[Source]:
     ]
     seen = set()
     for given, pattern in patterns:
-        for split, (path, size, stamp, gzipped) in _by_split(given, find(pattern, spec.output)):
-            if (split, path) in seen:
-                continue
-            seen.add((split, path))
-            kind = spec.format or format_of(path)
-            file = InputFile(path=path, size=size, stamp=stamp, gzipped=gzipped)
-            sources.append(Source(split=split, format=kind, files=(file,), dialect=dialects[kind]))
-    sources = _held_out(sources)
+        for split, file in _by_split(given, find(pattern, spec.output)):
+            if (key := (split, file.path)) not in seen:
+                seen.add(key)
+                name = spec.format or format_of(file.path)
+                sources.append(Source(split, name, (file,), dialects[name]))
+    sources = _held_out(sources) if spec.split else sources
     sources.sort(key=lambda source: (source.split != TRAIN, source.split))
     if sources[0].split != TRAIN:
         raise InputError(
@@ -122,6 +101,16 @@ def list_sources(spec: Spec) -> list[Source]:
             "name the files to learn from with a glob."
         )
     return sources
+
+
+def digest(sources: Iterable[Source]) -> str:
+    """Changes if any file is added, changed or removed."""
+    lines = [
+        f"{source.split}\0{source.format}\0{file.column}\0{file.path}\0{file.size}\0{file.stamp}"
+        for source in sources
+        for file in source.files
+    ]
+    return hashlib.sha256("\0".join(sorted(lines)).encode()).hexdigest()
 
 
 def _held_out(sources: list[Source]) -> list[Source]:
@@ -141,7 +130,7 @@ def _resolved(file: InputFile) -> str:
     return os.path.realpath(file.path) if storage.is_local(file.path) else file.path
 
 
-def _by_split(given: str, found: Sequence[Found]) -> Iterator[tuple[str, Found]]:
+def _by_split(given: str, found: Sequence[InputFile]) -> Iterator[tuple[str, InputFile]]:
     """Each file's split: the one given, but for the shards in a prepared TFDS folder."""
     marked = {posixpath.dirname(file.path) for file in found if file.path.endswith(_TFDS_INFO)}
     shards = {
@@ -167,7 +156,7 @@ def _by_split(given: str, found: Sequence[Found]) -> Iterator[tuple[str, Found]]
 
 def _aligned_files(entries: Sequence[str], output: str) -> Iterator[tuple[InputFile, ...]]:
     """Sets of aligned files. Where each column has several, they pair up in sorted order."""
-    columns: dict[str, list[Found]] = {}
+    columns: dict[str, list[InputFile]] = {}
     for entry in entries:
         column, _, pattern = entry.partition("=")
         columns.setdefault(column, []).extend(find(pattern, output))
@@ -176,12 +165,11 @@ def _aligned_files(entries: Sequence[str], output: str) -> Iterator[tuple[InputF
         raise InputError(f"Aligned columns need as many files each, but there are {counts}.")
     for files in dict.fromkeys(zip(*columns.values(), strict=True)):
         yield tuple(
-            InputFile(**found._asdict(), column=column)
-            for column, found in zip(columns, files, strict=True)
+            found._replace(column=column) for column, found in zip(columns, files, strict=True)
         )
 
 
-def _dialect(spec: Spec, kind: str) -> Dialect | None:
+def dialect_of(spec: Spec, kind: str) -> Dialect | None:
     if not FORMATS[kind].textual:
         return None
     name = codecs.lookup(spec.encoding or "utf-8").name

@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError, UnreachableError
-from lengthwise.transforms.formats.listing import stamp
-from lengthwise.transforms.formats.sources import InputFile
+from lengthwise.transforms.formats.listing import InputFile, stamp
 
 Chunk = tuple[bytes, int]
 """Some data, and how many bytes of the file it used up."""

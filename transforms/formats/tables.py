@@ -9,7 +9,6 @@ import numpy as np
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field
 from lengthwise.transforms.formats import cells, limits, lines, quoting, streams
-from lengthwise.transforms.formats.batch import Ints, Rows
 from lengthwise.transforms.formats.headers import positions, read_header
 from lengthwise.transforms.formats.lines import Passage
 from lengthwise.transforms.formats.pieces import (
@@ -24,6 +23,7 @@ from lengthwise.transforms.formats.pieces import (
     whole,
 )
 from lengthwise.transforms.formats.quoting import Header, Quotes
+from lengthwise.transforms.formats.records import Ints, RawRecords
 from lengthwise.transforms.formats.sources import Source
 
 _SMALL_READ = 1 << 17
@@ -103,7 +103,7 @@ def _text(source: Source, start: int, end: int) -> bytes:
     return text + b"\n" if text and not text.endswith(b"\n") else text
 
 
-def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[Rows]:
+def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[RawRecords]:
     size = min(size, limits.OBJECT_BYTES)
     wanted = [field.path for field in fields]
     tables = (_opened(piece, wanted, size) for piece in pieces)

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field
-from lengthwise.transforms.formats.batch import Rows
 from lengthwise.transforms.formats.lines import line_rows
 from lengthwise.transforms.formats.pieces import Piece, locate_lines, survey_lines
+from lengthwise.transforms.formats.records import RawRecords
 
 survey = survey_lines
 locate = locate_lines
 
 
-def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[Rows]:
+def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[RawRecords]:
     """The line is the file's one column, under whatever name the fields give it."""
     columns = list(dict.fromkeys(field.path for field in fields))
     if len(columns) > 1:
@@ -20,6 +20,6 @@ def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterato
             f"{pieces[0].source.path} is read as plain text, whose one column cannot be "
             f"{' and '.join(map(repr, columns))}: leave it out, or name its --format."
         )
-    for rows in line_rows(pieces, size, any_bytes=any(field.kind == "bytes" for field in fields)):
+    for rows in line_rows(pieces, size, any_bytes=any(field.traits.binary for field in fields)):
         rows.values *= len(fields)
         yield rows

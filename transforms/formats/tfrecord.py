@@ -8,15 +8,15 @@ from google.protobuf.message import DecodeError
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field
 from lengthwise.transforms.formats import examples, limits, magic, selectors, streams
-from lengthwise.transforms.formats.batch import Fault, Gatherer, Rows
 from lengthwise.transforms.formats.framing import FOOTER, HEADER, checksum
+from lengthwise.transforms.formats.listing import InputFile
 from lengthwise.transforms.formats.pieces import Piece
-from lengthwise.transforms.formats.sources import InputFile
+from lengthwise.transforms.formats.records import Fault, Gatherer, RawRecords
 
 _INVALID = Fault("invalid_example", "The record is not a tf.train.Example.")
 
 
-def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[Rows]:
+def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[RawRecords]:
     size = min(size, limits.OBJECT_BYTES)
     held = Gatherer(len(fields))
     for piece in pieces:
@@ -43,7 +43,7 @@ def _value(example: Any, field: Field) -> Any:
         name, *route = selectors.steps(field.path)
         return selectors.follow([examples.values(example, str(name))], route)[0]
     # Every feature is a list, so one value stands for itself unless a list of numbers is wanted.
-    if len(found) == 1 and (field.kind in ("label", "keep") or isinstance(found[0], bytes)):
+    if len(found) == 1 and (field.is_scalar or isinstance(found[0], bytes)):
         return found[0]
     return found
 

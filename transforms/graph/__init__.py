@@ -1,1 +1,1 @@
-"""The transform graph: the `preprocessing_fn`, its analyzers, and the means to apply it."""
+"""The transform graph: the `preprocessing_fn`, and the means to apply it. It needs no Beam."""

@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 import tensorflow as tf
 
 from lengthwise.transforms import storage
 from lengthwise.transforms.fields import Field
-from lengthwise.transforms.graph import signature
+from lengthwise.transforms.fields.codec import Ints
+from lengthwise.transforms.graph import interface
 from lengthwise.transforms.spec import Spec, needs_tensorflow_text
-
-Integers = npt.NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -23,14 +21,14 @@ class Examples:
 
     columns: dict[str, pa.Array]
     """By `Field.key`, a row for each example: lists, or `large_binary` for bytes, or scalars."""
-    rows: Integers
+    origins: Ints
     """The record that each example came from."""
-    buckets: Integers
+    buckets: Ints
     """The number of planned shapes, for an example that fits none of them."""
-    lengths: Integers
+    lengths: Ints
     """`[examples, sequence fields]`."""
-    drops: Integers
-    """`signature.DROP`, for each record."""
+    drops: Ints
+    """`interface.DROP`, for each record."""
     truncated: int
     blank: int
     """The records that have no token in any field."""
@@ -41,7 +39,7 @@ class Graph(tf.Module):
         """Loads the graph of the tf.Transform output folder `path`."""
         super().__init__()
         if needs_tensorflow_text(spec):
-            signature.tensorflow_text()
+            interface.tensorflow_text()
         self._model = tf.saved_model.load(storage.join(path, "transform_fn"))
         self._fields, self._markers = tuple(fields), spec.bos + spec.eos
 
@@ -49,7 +47,7 @@ class Graph(tf.Module):
         """The graph's outputs. Fields left out of `features` are fed as blanks."""
         first = next(iter(features.values()))
         size = first.nrows() if isinstance(first, tf.RaggedTensor) else tf.shape(first, tf.int64)[0]
-        inputs = {signature.PART: tf.zeros([size], tf.int64)}
+        inputs = {interface.PART: tf.zeros([size], tf.int64)}
         for field in self._fields:
             inputs[field.name] = (
                 features[field.name] if field.name in features else _blank(field, size)
@@ -59,7 +57,7 @@ class Graph(tf.Module):
     def examples(self, records: pa.RecordBatch) -> Examples:
         """Transforms a batch from `formats`, cuts it into windows and leaves out the drops."""
         outputs = self({field.name: _tensor(records[field.name]) for field in self._fields})
-        drops = outputs[signature.DROP].numpy()
+        drops = outputs[interface.DROP].numpy()
         kept = drops == 0
 
         def column(key: str) -> pa.Array:
@@ -67,19 +65,24 @@ class Graph(tf.Module):
 
         columns = {field.key: column(field.key) for field in self._fields}
         rows = np.flatnonzero(kept)
-        if signature.WINDOW_LENGTHS in outputs:
-            windows = column(signature.WINDOW_LENGTHS)
+        if interface.WINDOW_LENGTHS in outputs:
+            windows = column(interface.WINDOW_LENGTHS)
             owners, sizes = windows.value_parent_indices().to_numpy(), windows.flatten().to_numpy()
-            columns = {f.key: _windows(f, columns[f.key], owners, sizes) for f in self._fields}
+            columns = {
+                f.key: columns[f.key].take(owners)
+                if f.is_scalar
+                else f.sequence_codec.regrouped(columns[f.key], sizes)
+                for f in self._fields
+            }
             rows, lengths = rows[owners], sizes[:, None]
-            buckets = column(signature.WINDOW_BUCKETS).flatten().to_numpy()
+            buckets = column(interface.WINDOW_BUCKETS).flatten().to_numpy()
         else:
             keys = [field.length_key for field in self._fields if field.is_sequence]
             lengths = np.stack([outputs[key].numpy()[kept] for key in keys], axis=1)
-            buckets = outputs[signature.BUCKET].numpy()[kept]
-        truncated = int(outputs[signature.TRUNCATED].numpy()[kept].sum())
+            buckets = outputs[interface.BUCKET].numpy()[kept]
+        truncated = int(outputs[interface.TRUNCATED].numpy()[kept].sum())
         tokens = sum(
-            outputs[field.length_key].numpy() - self._markers * (field.kind == "text")
+            outputs[field.length_key].numpy() - self._markers * field.is_text
             for field in self._fields
             if field.is_sequence
         )
@@ -88,7 +91,7 @@ class Graph(tf.Module):
 
 
 def _blank(field: Field, size: tf.Tensor) -> Any:
-    spec = signature.input_spec(field)
+    spec = interface.tensor_spec(field.codec.raw_type)
     if isinstance(spec, tf.TensorSpec):
         return tf.zeros([size], spec.dtype)
     splits = tf.zeros([size + 1], tf.int64)
@@ -108,14 +111,3 @@ def _array(tensor: Any) -> pa.Array:
     if isinstance(tensor, tf.RaggedTensor):
         return pa.LargeListArray.from_arrays(tensor.row_splits.numpy(), _array(tensor.values))
     return pa.array(tensor.numpy(), pa.large_binary() if tensor.dtype == tf.string else None)
-
-
-def _windows(field: Field, column: pa.Array, rows: Integers, lengths: Integers) -> pa.Array:
-    """Cuts a sequence column at the windows' ends, or repeats a scalar for each window."""
-    if field.kind in ("label", "keep"):
-        return column.take(rows)
-    offsets = np.concatenate([[0], np.cumsum(lengths * field.width)])
-    if field.kind == "bytes":
-        buffers = [None, pa.py_buffer(offsets), column.buffers()[2]]
-        return pa.Array.from_buffers(pa.large_binary(), len(lengths), buffers)
-    return pa.LargeListArray.from_arrays(offsets, column.values)

@@ -1,38 +1,58 @@
 """The one `preprocessing_fn`: tokens, ids, lengths, drops and bucket numbers all come from here."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import tensorflow as tf
 
-from lengthwise.transforms.buckets.options import cap_of
 from lengthwise.transforms.fields import Field
-from lengthwise.transforms.graph import analyzers, lookup, signature, tokenizers
-from lengthwise.transforms.graph.recipe import Recipe, VocabularyStart, known_path
+from lengthwise.transforms.fields.codec import SequenceCodec
+from lengthwise.transforms.graph import interface
+from lengthwise.transforms.planning.buckets.options import cap_of
 from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.vocabulary import SENTENCEPIECE_MODEL
+from lengthwise.transforms.tokenizers.tokenizer import Analyzer
+from lengthwise.transforms.vocabulary import Vocabulary
 
 NO_TAG = -1
 """The tag of `<s>` and `</s>`."""
 
 
-@tf.autograph.experimental.do_not_convert
-def preprocess(recipe: Recipe, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    """`signature` describes the inputs and the outputs."""
-    spec, part = recipe.spec, inputs[signature.PART][:1]
-    values = {field.name: inputs[field.name] for field in recipe.fields}
-    for start in recipe.vocabularies:
-        values |= _number(recipe, start, part, [values[name] for name in start.vocabulary.fields])
+class Analyzers(Protocol):
+    """What only a pass over the whole corpus can tell. `part` is the input of that name."""
 
-    sequences = [field for field in recipe.fields if field.is_sequence]
-    tokens = tf.stack([_length(field, values[field.name]) for field in sequences], axis=1)
-    lengths = tokens + [(spec.bos + spec.eos) * (field.kind == "text") for field in sequences]
-    drops = _faults(recipe, inputs, values, tokens)
+    def vocabulary(self, vocabulary: Vocabulary, part: tf.Tensor) -> Analyzer: ...
+
+    def shapes(self, lengths: tf.Tensor, part: tf.Tensor) -> tf.Tensor:
+        """The padded lengths of each bucket, as `[buckets, sequence fields]`."""
+
+
+@tf.autograph.experimental.do_not_convert
+def preprocess(
+    spec: Spec,
+    fields: Sequence[Field],
+    vocabularies: Sequence[Vocabulary],
+    analyzers: Analyzers,
+    inputs: Mapping[str, Any],
+) -> dict[str, Any]:
+    """`interface` describes the inputs and the outputs."""
+    part = inputs[interface.PART][:1]
+    values = {field.name: inputs[field.name] for field in fields}
+    for vocabulary in vocabularies:
+        columns = [values[name] for name in vocabulary.fields]
+        ids = vocabulary.implementation(spec).encode(
+            columns, analyzers.vocabulary(vocabulary, part)
+        )
+        values |= zip(vocabulary.fields, ids, strict=True)
+
+    sequences = [field for field in fields if field.is_sequence]
+    tokens = tf.stack([f.sequence_codec.lengths(values[f.name]) for f in sequences], axis=1)
+    lengths = tokens + [(spec.bos + spec.eos) * field.is_text for field in sequences]
+    drops = _faults(fields, inputs, values, tokens)
 
     usable = ~(drops["empty"] | drops["tag_count"])
-    if all(s.policy == "frozen" for s in recipe.vocabularies if s.vocabulary.kind == "labels"):
+    if all(vocabulary.frozen for vocabulary in vocabularies if not vocabulary.tokenizer):
         usable &= ~drops["unseen_label"]
-    shapes = analyzers.bucket_shapes(recipe, part, tf.boolean_mask(lengths, usable))
+    shapes = analyzers.shapes(tf.boolean_mask(lengths, usable), part)
 
     cap = cap_of(spec)
     overlong = tf.reduce_any(lengths > (cap or tf.int64.max), axis=1)
@@ -40,99 +60,46 @@ def preprocess(recipe: Recipe, inputs: Mapping[str, Any]) -> dict[str, Any]:
     if cap and spec.overlong == "truncate":
         lengths = tf.minimum(lengths, cap)
 
-    outputs = {
-        field.key: _finish(recipe, field, values[field.name], sequences[0])
-        for field in recipe.fields
-    }
+    by_field = {name: vocabulary for vocabulary in vocabularies for name in vocabulary.fields}
+    outputs = {field.key: tf.identity(values[field.name]) for field in fields if field.is_scalar}
+    for field in (field for field in fields if not field.is_scalar):
+        markers: list[int | None] = [None, None]
+        if (field if field.is_sequence else sequences[0]).is_text:
+            own = by_field[field.name]
+            markers = [own.bos, own.eos] if field.is_text else [NO_TAG, NO_TAG]
+        before, after = markers[0] if spec.bos else None, markers[1] if spec.eos else None
+        outputs[field.key] = _finish(spec, field.sequence_codec, values[field.name], before, after)
     outputs |= {field.length_key: lengths[:, index] for index, field in enumerate(sequences)}
-    outputs[signature.BUCKET] = _bucket(lengths, shapes)
-    outputs[signature.DROP] = _first([drops[reason] for reason in signature.DROP_REASONS])
-    outputs[signature.TRUNCATED] = tf.cast(overlong & (spec.overlong == "truncate"), tf.int64)
+    outputs[interface.BUCKET] = _bucket(lengths, shapes)
+    outputs[interface.DROP] = _first([drops[reason] for reason in interface.DROP_REASONS])
+    outputs[interface.TRUNCATED] = tf.cast(overlong & (spec.overlong == "truncate"), tf.int64)
     if spec.overlong == "split":
         outputs |= _windows(spec, lengths[:, 0], shapes)
     return outputs
 
 
-def _number(
-    recipe: Recipe, start: VocabularyStart, part: tf.Tensor, columns: Sequence[Any]
-) -> dict[str, Any]:
-    """Counts the tokens of one vocabulary's fields, and gives each field's ids."""
-    vocabulary = start.vocabulary
-    if vocabulary.kind == "sentencepiece":
-        model_file = known_path(recipe.workspace, SENTENCEPIECE_MODEL)
-        model = lookup.sentencepiece(model_file, vocabulary.name)
-        pieces = [model.tokenize(tokenizers.rewrite(text, recipe.spec)) for text in columns]
-        seen, _, counts = tf.unique_with_counts(tf.concat([ids.values for ids in pieces], 0))
-        analyzers.vocabulary_file(recipe, start, part, model.id_to_string(seen), counts)
-        lookup.attach(model_file)
-        lookup.attach(known_path(recipe.workspace, vocabulary.name))
-        return dict(zip(vocabulary.fields, (tf.cast(p, tf.int64) for p in pieces), strict=True))
-
-    labelled = vocabulary.kind == "labels"
-    tokenize = _labels if labelled else tokenizers.TOKENIZERS[recipe.spec.tokenizer]
-    words = [tokenize(column, recipe.spec) for column in columns]
-    distinct = tf.concat([found.distinct for found in words], 0)
-    counts = tf.concat([found.counts for found in words], 0)
-    file = analyzers.vocabulary_file(recipe, start, part, distinct, counts)
-    ids = lookup.look_up([found.values for found in words], vocabulary, file)
-    return {
-        name: found.place(numbers)
-        for name, found, numbers in zip(vocabulary.fields, words, ids, strict=True)
-    }
-
-
-def _labels(labels: Any, spec: Spec) -> tokenizers.Words:
-    is_ragged = isinstance(labels, tf.RaggedTensor)
-    flat = tf.strings.strip(labels.values if is_ragged else labels)  # As the formats do.
-    distinct, _, counts = tf.unique_with_counts(flat)
-    place = labels.with_values if is_ragged else tf.identity
-    return tokenizers.Words(flat, place, distinct, counts)
-
-
-def _length(field: Field, values: Any) -> tf.Tensor:
-    if field.kind == "bytes":
-        return tf.cast(tf.strings.length(values), tf.int64)
-    return values.row_lengths() // field.width
-
-
 def _faults(
-    recipe: Recipe, inputs: Mapping[str, Any], values: Mapping[str, Any], tokens: tf.Tensor
+    fields: Sequence[Field], inputs: Mapping[str, Any], values: Mapping[str, Any], tokens: tf.Tensor
 ) -> dict[str, tf.Tensor]:
     empty = tf.reduce_any(tokens == 0, axis=1)
     tag_count = unseen = tf.zeros_like(empty)
-    for field in recipe.fields:
-        if field.kind == "label":
-            unseen |= values[field.name] < 0
-        elif field.kind == "tags":
+    for field in (field for field in fields if field.is_labelled):
+        ids = values[field.name]
+        unseen |= (ids if field.is_scalar else tf.reduce_min(ids, axis=1)) < 0
+        if not field.is_scalar:
             tag_count |= inputs[field.name].row_lengths() != tokens[:, 0]
-            unseen |= tf.reduce_min(values[field.name], axis=1) < 0
     return {"empty": empty, "tag_count": tag_count, "unseen_label": unseen}
 
 
-def _finish(recipe: Recipe, field: Field, values: Any, first_sequence: Field) -> Any:
+def _finish(spec: Spec, codec: SequenceCodec, values: Any, *markers: int | None) -> Any:
     """Truncates a sequence and puts its markers round it, so that `</s>` survives."""
-    spec = recipe.spec
-    if field.kind in ("label", "keep"):
-        return tf.identity(values)
-    marked = (first_sequence if field.kind == "tags" else field).kind == "text"
-    bos, eos = spec.bos and marked, spec.eos and marked
-    if (cap := cap_of(spec)) and spec.overlong == "truncate":
-        if field.kind == "bytes":
-            return tf.strings.substr(values, 0, cap)
-        sizes = tf.minimum(values.row_lengths(), (cap - bos - eos) * field.width)
-        values = tokenizers.take(values.values, values.row_starts(), sizes)
-    if not (bos or eos):
-        return tf.identity(values)
-    markers: tuple[int | None, int | None] = (NO_TAG, NO_TAG)
-    if field.kind == "text":
-        (own,) = (s.vocabulary for s in recipe.vocabularies if field.name in s.vocabulary.fields)
-        markers = own.bos, own.eos
-    rows = values.nrows()
     before, after = (
-        [tf.fill([rows, 1], tf.constant(marker, tf.int64))] if wanted else []
-        for marker, wanted in zip(markers, (bos, eos), strict=True)
+        [] if marker is None else [tf.fill([values.nrows(), 1], tf.constant(marker, tf.int64))]
+        for marker in markers
     )
-    return tf.concat([*before, values, *after], axis=1)
+    if (cap := cap_of(spec)) and spec.overlong == "truncate":
+        values = codec.truncated(values, cap - len(before + after))
+    return tf.concat([*before, values, *after], axis=1) if before or after else tf.identity(values)
 
 
 def _bucket(lengths: tf.Tensor, shapes: tf.Tensor) -> tf.Tensor:
@@ -157,6 +124,6 @@ def _windows(spec: Spec, lengths: tf.Tensor, shapes: tf.Tensor) -> dict[str, Any
     starts = tf.ragged.range(0, lengths, tf.constant(cap, tf.int64))
     sizes = tf.minimum(tf.gather(lengths, starts.value_rowids()) - starts.values, cap)
     return {
-        signature.WINDOW_LENGTHS: starts.with_values(sizes),
-        signature.WINDOW_BUCKETS: starts.with_values(_bucket(sizes[:, None], shapes)),
+        interface.WINDOW_LENGTHS: starts.with_values(sizes),
+        interface.WINDOW_BUCKETS: starts.with_values(_bucket(sizes[:, None], shapes)),
     }

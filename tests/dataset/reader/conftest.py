@@ -25,8 +25,9 @@ def small(built):
     """Has several shards a bucket and several blocks a shard, as a huge dataset does."""
     valid = lines(json.dumps({"text": text, "n": 0}) for text in ("w0 new", "w0 " * 45))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("lengthwise.pipeline.write.SHARD_BYTES", 1500)
-        patch.setattr("lengthwise.pipeline.write.BLOCK_BYTES", 200)
+        patch.setattr("lengthwise.pipeline.stages.write.SHARD_BYTES", 1500)
+        patch.setattr("lengthwise.pipeline.stages.write.BLOCK_BYTES", 200)
+        patch.setattr("lengthwise.pipeline.stages.spill.CHUNK_BYTES", 200)
         return numbered(
             built,
             sentences(151),

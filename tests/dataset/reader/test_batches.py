@@ -153,11 +153,8 @@ def test_another_splits_long_record_gets_a_shape_of_its_own(small):
     assert max(shapes(batches)) == (2, 48)
 
 
-@pytest.mark.parametrize("epochs", [1, None])
-def test_a_host_with_no_example_gets_no_unfilled_batch(small, epochs):
-    dataset = load(small.path, "valid").batches(
-        batch_size=2, epochs=epochs, padding="longest", shard=(0, 3)
-    )
+def test_a_host_with_no_example_gets_no_unfilled_batch(small):
+    dataset = load(small.path, "valid").batches(batch_size=2, padding="longest", shard=(0, 3))
     assert listed(dataset) == []
     assert len(dataset) == 0
 

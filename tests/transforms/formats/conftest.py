@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from lengthwise.transforms.formats import limits, reading, sources
+from lengthwise.transforms.formats import limits, probing, reading, sources
+from lengthwise.transforms.formats.records import arrow_schema
 from lengthwise.transforms.spec import Spec
 
 
@@ -54,7 +55,7 @@ def load():
             patch.setattr(sources, "PIECE_BYTES", piece_bytes or sources.PIECE_BYTES)
             patch.setattr(limits, "BATCH_BYTES", batch_bytes or limits.BATCH_BYTES)
             listed = sources.list_sources(spec)
-            fields = reading.probe(spec, listed)
+            fields = probing.probe(spec, listed)
             pieces = []
             for source in listed:
                 count = source.pieces
@@ -71,7 +72,7 @@ def load():
                 batches += read
         for batch in batches:
             batch.columns.validate(full=True)
-            assert batch.columns.schema == reading.arrow_schema(fields)
+            assert batch.columns.schema == arrow_schema(fields)
             assert not any(column.null_count for column in batch.columns.columns)
             assert len(batch.columns) == len(batch.line) == len(batch.file)
         return Result(fields, pieces, batches)

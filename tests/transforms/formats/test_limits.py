@@ -15,7 +15,7 @@ CAPPED = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (768 << 20, 768 << 20))
 from lengthwise.transforms.errors import InputError
-from lengthwise.transforms.formats import reading, sources
+from lengthwise.transforms.formats import probing, reading, sources
 from lengthwise.transforms.spec import Spec
 
 for path in sys.argv[1:]:
@@ -23,7 +23,7 @@ for path in sys.argv[1:]:
     spec = Spec(inputs=[path], output="/nowhere", format=kind, max_rejects=1)
     try:
         (source,) = sources.list_sources(spec)
-        batches = reading.read(reading.locate(source, []), reading.probe(spec, [source]))
+        batches = reading.read(reading.locate(source, []), probing.probe(spec, [source]))
         print(sum(len(batch.rejects) for batch in batches), "rejected")
     except InputError as error:
         print(error)

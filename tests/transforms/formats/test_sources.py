@@ -1,15 +1,13 @@
 import os
+import pickle
 import subprocess
 import sys
 
 import pytest
-from fsspec.implementations.dirfs import DirFileSystem
-from fsspec.implementations.local import LocalFileSystem
 
-from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.formats import sources
-from lengthwise.transforms.formats.sources import Source, list_sources
+from lengthwise.transforms.formats.sources import list_sources
 from lengthwise.transforms.spec import Spec
 
 
@@ -88,7 +86,7 @@ def test_a_tfds_folder_keeps_its_splits_apart(listed):
 
 def test_sources_are_equal_until_a_file_changes(listed):
     (before,) = listed("a", "a")
-    assert {before} == {Source.model_validate_json(before.model_dump_json()), *listed("", "a")}
+    assert {before} == {pickle.loads(pickle.dumps(before)), *listed("", "a")}
     os.utime("a", ns=(0, os.stat("a").st_mtime_ns + 10_000))
     assert listed("", "a") != [before]
 
@@ -115,22 +113,6 @@ def test_listing_imports_nothing_heavy():
         "print({'numpy', 'pyarrow', 'tensorflow', 'apache_beam'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
-def test_a_bucket_is_listed_and_read(tmp_path, monkeypatch, load):
-    class Bucket(DirFileSystem):
-        @classmethod
-        def _strip_protocol(cls, path):
-            return path.removeprefix("gs://")
-
-    (tmp_path / "bucket/in").mkdir(parents=True)
-    (tmp_path / "bucket/in/a.txt").write_text("one\ntwo\n")
-    bucket = Bucket(str(tmp_path), LocalFileSystem())
-    monkeypatch.setattr(storage, "filesystem", lambda path: bucket)
-    for pattern in ("gs://bucket/in", "gs://bucket/in/*.txt"):
-        result = load(pattern, piece_bytes=4)
-        assert result["text"] == [b"one", b"two"]
-        assert result.pieces[0].source.path == "gs://bucket/in/a.txt"
 
 
 @pytest.mark.parametrize("valid", ["in/b", "in/b*", "link"])

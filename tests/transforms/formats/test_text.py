@@ -165,7 +165,7 @@ def test_documents_are_labelled_by_folder(load, tmp_path):
         {"text": b"bad,\nvery", "label": b"neg"},
         {"text": b"good", "label": b"pos"},
     ]
-    assert [reject.path for reject in result.rejects] == [str(tmp_path / "pos/3")]
+    assert [reject.file for reject in result.rejects] == [str(tmp_path / "pos/3")]
     with pytest.raises(InputError, match="'text', 'label'"):
         load(tmp_path, format="documents", label="class")
 
@@ -183,7 +183,7 @@ def test_aligned_files_stay_paired(load, save, pairs, piece, packed):
     result = load(parallel={"x": save("a", left), "y": second}, piece_bytes=piece, batch_bytes=16)
     good = [(at, x, y) for at, (x, y) in enumerate(pairs, 1) if b"\xff" not in x + y]
     assert list(zip(result.lines, result["x"], result["y"], strict=True)) == good
-    assert [(it.line, it.path == str(second)) for it in result.rejects] == [
+    assert [(it.line, it.file == str(second)) for it in result.rejects] == [
         (at, b"\xff" not in x) for at, (x, y) in enumerate(pairs, 1) if b"\xff" in x + y
     ]
 

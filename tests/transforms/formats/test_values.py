@@ -3,8 +3,10 @@ import pytest
 
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field
-from lengthwise.transforms.formats.reading import from_records, likely_cause, probe_records
+from lengthwise.transforms.formats.probing import probe_records
+from lengthwise.transforms.formats.reading import from_records
 from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.tally import likely_cause
 
 # A str on the right is the reason for a reject.
 CASES = {

@@ -1,0 +1,56 @@
+"""The commands that run the Beam job: `build` and `refresh`."""
+
+import json
+from collections.abc import Callable
+
+from lengthwise.dataset import layout
+from lengthwise.dataset.describe import describe
+from lengthwise.launch import flags, terminal
+from lengthwise.launch.commands import summary
+from lengthwise.launch.commands.warnings import warnings_of
+from lengthwise.launch.flags import Values
+from lengthwise.launch.runners import choice
+from lengthwise.pipeline.incremental.options import RefreshOptions
+from lengthwise.pipeline.launcher import Runner, run_build, run_refresh
+from lengthwise.transforms import storage
+from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.spec import Spec
+
+
+def build(values: Values) -> None:
+    if path := values.get("config"):
+        config = flags.read_config(path)
+        known = Spec.model_fields | choice.RunOptions.model_fields
+        if unknown := [key for key in config if key not in known]:
+            raise InputError(f"{path}: {unknown[0]!r} is not an option of `lengthwise build`.")
+        values = config | {name: value for name, value in values.items() if value != []}
+    spec = flags.make(Spec, values)
+    _run(spec.output, values, lambda runner: run_build(spec, runner))
+
+
+def refresh(values: Values) -> None:
+    root, options = values["dataset"], flags.make(RefreshOptions, values)
+    _run(root, values, lambda runner: run_refresh(root, options, runner))
+
+
+def _run(root: str, values: Values, run: Callable[[Runner], int | None]) -> None:
+    root, options = storage.absolute(root), flags.make(choice.RunOptions, values)
+    with terminal.quiet(options.verbose) as stderr, terminal.progress(stderr) as listener:
+        number = run(choice.set_up(options, root, values.get("beam", []), listener))
+    if number and not layout.is_published(root, number):
+        told = {"submitted": True, "version": number}
+        terminal.say(
+            json.dumps(told)
+            if values.get("json")
+            else f"Submitted. The job will publish version {number} of {root}."
+        )
+        return
+    version = layout.open_version(root, number)
+    for warning in warnings_of(version) if number else ():
+        terminal.warn(warning)
+    if values.get("json"):
+        print(json.dumps({"changed": number is not None} | describe(version), indent=2))
+    elif number:
+        summary.show(version)
+    else:
+        terminal.say(f"Nothing changed: version {version.manifest.version} of {root} is current.")

@@ -1,0 +1,92 @@
+"""The commands that look at one version: `inspect`, `verify` and `report`."""
+
+import json
+import os
+from typing import TYPE_CHECKING, Any
+
+from lengthwise.dataset import layout
+from lengthwise.dataset.describe import describe
+from lengthwise.launch import terminal
+from lengthwise.launch.commands import summary
+from lengthwise.launch.flags import Values
+from lengthwise.launch.terminal import say
+from lengthwise.transforms import storage
+from lengthwise.transforms.errors import DamagedError, InputError
+from lengthwise.transforms.spec import TRAIN
+
+if TYPE_CHECKING:
+    from lengthwise.dataset.examples import Example
+
+
+def _open(values: Values) -> layout.Version:
+    return layout.open_version(values["dataset"], values.get("version"))
+
+
+def inspect(values: Values) -> None:
+    version = _open(values)
+    examples = _examples(version, values["examples"], values["split"])
+    if values["json"]:
+        extra = {"examples": [example._asdict() for example in examples]} if examples else {}
+        print(json.dumps(describe(version) | extra, indent=2))
+        return
+    summary.show(version)
+    for example in examples:
+        say("")
+        say(f"Bucket {example.bucket}, length {' x '.join(map(str, example.lengths.values()))}")
+        width = max(map(len, example.values))
+        for name, value in example.values.items():
+            say(f"  {name:<{width}}  {_shown(value)}")
+
+
+def _examples(version: layout.Version, count: int | None, split: str | None) -> list["Example"]:
+    if count is None:
+        if split is not None:
+            raise InputError("--split needs --examples.")
+        return []
+    if count < 1:
+        raise InputError("--examples must be at least 1.")
+    if version.manifest.spec.analyze_only:
+        raise InputError(f"{version.root} was built with --analyze-only and holds no examples.")
+    if (split := split or TRAIN) not in (known := version.manifest.splits):
+        raise InputError(f"{version.root} has no split {split!r}; it has {', '.join(known)}.")
+    with terminal.quiet(verbose=False):
+        from lengthwise.dataset.examples import decoded
+
+        return decoded(version, split, count)
+
+
+def _shown(value: Any) -> str:
+    if not isinstance(value, list):
+        return f"{value:g}" if isinstance(value, float) else str(value)
+    if value and isinstance(value[0], list):
+        vectors = [f"[{_shown(vector[:6])}{' ...' * (len(vector) > 6)}]" for vector in value[:3]]
+        return " ".join(vectors) + " ..." * (len(value) > 3)
+    return " ".join(_shown(item) or "-" for item in value)
+
+
+def verify(values: Values) -> None:
+    from lengthwise.dataset.verify import faults, files
+
+    version, sound = _open(values), True
+    name = f"Version {version.manifest.version} of {version.root}"
+    with terminal.quiet(verbose=False):
+        for fault in faults(version):
+            say(fault)
+            sound = False
+    if not sound:
+        raise DamagedError(f"{name} is damaged.")
+    stored = files(version).values()
+    records = sum(shard.rows for part in version.manifest.segments for shard in part.shards)
+    size = sum(file.size for file in stored) / 1e6
+    say(f"{name} is sound: {len(stored):,} files, {size:,.1f} MB, {records:,} records.")
+
+
+def report(values: Values) -> None:
+    from lengthwise.dataset.report.page import render
+
+    version = _open(values)
+    path = storage.absolute(values["output"] or storage.join(version.path, layout.REPORT))
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"{path} is not a plain file; give -o a name such as report.html.")
+    storage.write(path, render(version))
+    say(path)

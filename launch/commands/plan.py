@@ -1,0 +1,172 @@
+"""`lengthwise plan`: the best shapes for a histogram, and what they save."""
+
+import json
+import sys
+from typing import Any
+
+from rich.table import Table
+
+from lengthwise.dataset import layout
+from lengthwise.launch import flags, terminal
+from lengthwise.launch.flags import Values
+from lengthwise.transforms import storage
+from lengthwise.transforms.planning.buckets import (
+    Curve,
+    Histogram,
+    Outcome,
+    Plan,
+    Planner,
+    PlanOptions,
+    batch_size_for,
+)
+from lengthwise.transforms.planning.buckets.options import cap_of
+from lengthwise.transforms.planning.buckets.rates import RATES
+
+_EXAMPLE_BUDGET = 16_384
+_CURVE_ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+
+_DISPLACES = {
+    "buckets": ("boundaries", "compile_cost"),
+    "boundaries": ("buckets", "compile_cost"),
+    "batch_size": ("tokens_per_batch", "batch_multiple"),
+    "tokens_per_batch": ("batch_size",),
+}
+"""The saved options of a dataset that each flag of `plan` sets aside."""
+
+
+def plan(values: Values) -> None:
+    source = storage.absolute(values["source"])
+    if storage.kind(source) == "directory":
+        version = layout.open_version(source)
+        histogram, spec = version.histogram(), version.manifest.spec
+        displaced = {name for given in values for name in _DISPLACES.get(given, ())}
+        saved = {name: value for name, value in spec if name not in displaced}
+        cap = None if "boundaries" in values else cap_of(spec)
+        values = saved | {"max_length": cap} | dict(values)
+    else:
+        histogram = Histogram.read(source)
+    run(histogram, flags.make(PlanOptions, values), values["json"])
+
+
+def run(histogram: Histogram, options: PlanOptions, as_json: bool) -> None:
+    planner = Planner(options)
+    plan = planner.plan(histogram)
+    curve = _with_plan(planner.curve(histogram, 32 if len(plan.shapes) <= 32 else 64), plan)
+    sizes, basis = _batch_sizes(plan, options)
+    if as_json:
+        sys.stdout.write(json.dumps(_document(plan, curve, sizes), indent=2) + "\n")
+        return
+    console = terminal.console()
+    console.print(_buckets(plan, sizes))
+    console.print(f"Batch sizes are for {basis}.\n")
+    console.print(_comparison(plan, "--boundaries" if options.boundaries else "this plan"))
+    if options.cost not in RATES and not (options.batch_size or options.tokens_per_batch):
+        console.print("Costs count a step for each example: give the batch size that you timed.")
+    console.print(_verdict(plan) + "\n")
+    console.print(_curve(plan, curve))
+    if len(plan.fields) == 1:
+        console.print(_snippet(plan, sizes))
+
+
+def _with_plan(curve: Curve, plan: Plan) -> Curve:
+    """A quick search can end above the plan, which then stands in for it."""
+    better = {"cost": plan.cost, "padded_tokens": plan.padded_tokens}
+    points = tuple(
+        point.model_copy(update=better)
+        if point.buckets >= len(plan.shapes) and point.cost > plan.cost
+        else point
+        for point in curve.points
+    )
+    return curve.model_copy(update={"points": points})
+
+
+def _batch_sizes(plan: Plan, options: PlanOptions) -> tuple[list[int], str]:
+    """The batch size of each bucket, and what it follows from."""
+    if options.batch_size:
+        return [options.batch_size] * len(plan.shapes), "one host"
+    totals = [sum(shape) for shape in plan.shapes]
+    budget = options.tokens_per_batch or max(_EXAMPLE_BUDGET, *totals)
+    sizes = [batch_size_for(total, budget, options.batch_multiple) for total in totals]
+    hint = "" if options.tokens_per_batch else " (--tokens-per-batch)"
+    return sizes, f"{budget:,} tokens a batch on one host{hint}"
+
+
+def _tf_data(plan: Plan, sizes: list[int]) -> dict[str, Any]:
+    """The arguments of `bucket_by_sequence_length`.
+
+    Its bounds are exclusive, and it wants one more batch size, for what lies beyond the last.
+    """
+    return {
+        "bucket_boundaries": [length + 1 for (length,) in plan.shapes],
+        "bucket_batch_sizes": [*sizes, sizes[-1]],
+        "pad_to_bucket_boundary": True,
+    }
+
+
+def _document(plan: Plan, curve: Curve, sizes: list[int]) -> dict[str, Any]:
+    document = plan.model_dump(exclude={"kept", "optimal_padded_tokens"}) | {
+        "shapes": [dict(zip(plan.fields, shape, strict=True)) for shape in plan.shapes],
+        "batch_sizes": sizes,
+        "gap": plan.gap,
+        "curve": curve.model_dump(),
+    }
+    if len(plan.fields) == 1:
+        document["bucket_by_sequence_length"] = _tf_data(plan, sizes)
+    return document
+
+
+def _table(*columns: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for column in columns:
+        table.add_column(terminal.printable(column), justify="right", overflow="fold")
+    return table
+
+
+def _amount(cost: float) -> str:
+    return f"{round(cost):,}" if cost >= 1000 else f"{cost:.4g}"
+
+
+def _figures(plan: Plan, outcome: Outcome) -> list[str]:
+    padding = 1 - plan.real_tokens / outcome.padded_tokens
+    return [f"{outcome.padded_tokens:,}", f"{padding:.2%}", _amount(outcome.cost)]
+
+
+def _buckets(plan: Plan, sizes: list[int]) -> Table:
+    table = _table("bucket", *plan.fields, "examples", "batch size")
+    for index, shape in enumerate(plan.shapes):
+        table.add_row(str(index), *map(str, shape), f"{plan.examples[index]:,}", str(sizes[index]))
+    return table
+
+
+def _comparison(plan: Plan, title: str) -> Table:
+    table = _table("", "padded tokens", "padding", f"cost ({plan.unit})", "extra cost")
+    table.columns[0].justify = "left"
+    table.add_row(title, *_figures(plan, plan), "", style="bold")
+    for name, outcome in plan.rules.items():
+        table.add_row(name, *_figures(plan, outcome), f"{outcome.cost / plan.cost - 1:+.2%}")
+    return table
+
+
+def _verdict(plan: Plan) -> str:
+    counted = f"{sum(plan.examples):,} examples, {plan.real_tokens:,} real tokens."
+    if plan.cost == plan.lower_bound:
+        return f"{counted} These shapes are optimal."
+    bound = _amount(plan.lower_bound)
+    return f"{counted} The cost is {plan.gap:.2%} above the lower bound of {bound}."
+
+
+def _curve(plan: Plan, curve: Curve) -> Table:
+    title = "buckets" if curve.exact else "buckets (quick search)"
+    table = _table(title, "padded tokens", "padding", f"cost ({plan.unit})")
+    for point in curve.points:
+        if point.buckets in (*_CURVE_ROWS, len(plan.shapes)):
+            table.add_row(str(point.buckets), *_figures(plan, point))
+    return table
+
+
+def _snippet(plan: Plan, sizes: list[int]) -> str:
+    arguments = "".join(f"    {name}={value},\n" for name, value in _tf_data(plan, sizes).items())
+    return (
+        "\ndataset = dataset.bucket_by_sequence_length(\n"
+        f"    element_length_func=lambda tokens: tf.shape(tokens)[0],\n{arguments})"
+    )

@@ -1,0 +1,50 @@
+"""The commands that list, copy and remove versions."""
+
+import json
+
+from lengthwise.dataset import history, layout
+from lengthwise.dataset.manifest import FORMAT_VERSION
+from lengthwise.launch.flags import Values
+from lengthwise.launch.terminal import say
+from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.spec import TRAIN
+
+
+def versions(values: Values) -> None:
+    root = layout.open_version(values["dataset"]).root
+    rows = []
+    for number in layout.version_numbers(root):
+        manifest = layout.open_version(root, number).manifest
+        rows.append(
+            {
+                "version": number,
+                "created": manifest.created.isoformat(timespec="seconds"),
+                "examples": sum(manifest.tally(TRAIN).examples.values()),
+                "origin": manifest.origin,
+            }
+        )
+    if values["json"]:
+        print(json.dumps(rows, indent=2))
+        return
+    for row in rows:
+        say("{version:>6}  {created}  {examples:>13,} examples  {origin}".format(**row))
+
+
+def rollback(values: Values) -> None:
+    number = history.rollback(values["dataset"], values["to"])
+    say(f"Version {number} is a copy of version {values['to']}, and is now the latest.")
+
+
+def upgrade(values: Values) -> None:
+    if number := history.upgrade(values["dataset"]):
+        say(f"Version {number} is in format {FORMAT_VERSION}, with the same shards.")
+    else:
+        say(f"The latest version is in format {FORMAT_VERSION} already.")
+
+
+def prune(values: Values) -> None:
+    if values["keep"] < 1:
+        raise InputError("--keep must be at least 1: the latest version always stays.")
+    removed, freed = history.prune(values["dataset"], values["keep"], frozenset(values["pin"]))
+    listed = f"version{'s' * (len(removed) > 1)} {', '.join(map(str, removed))}"
+    say(f"Removed {listed if removed else 'no version'}. Data freed: {freed / 1e6:,.1f} MB.")

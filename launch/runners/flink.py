@@ -1,0 +1,147 @@
+"""Runs the job on a Flink cluster, through Beam's job server."""
+
+import http.client
+import ipaddress
+import json
+import os
+import shutil
+import urllib.parse
+import urllib.request
+import uuid
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from importlib import metadata
+from typing import Any
+
+from lengthwise.launch.runners.beam_args import peek
+from lengthwise.pipeline.launcher import Runner
+from lengthwise.pipeline.monitor import Listener
+from lengthwise.transforms.errors import InputError
+
+_DEFAULTS = (
+    # Beam would stop a worker between stages, and the next one would import TensorFlow again.
+    "--environment_cache_millis=15000",
+    # The job server has seconds of work, and the optimising compiler would double them.
+    "--job_server_jvm_properties=-XX:TieredStopAtLevel=1",
+    # Beam would stage a list of packages on this disk, where a task manager cannot fetch it.
+    "--experiments=disable_logging_submission_environment",
+)
+_ENDED = ("FINISHED", "FAILED", "CANCELED")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Flink's REST interface."""
+
+    url: str
+
+    def ask(self, path: str, method: str = "GET") -> Any:
+        # The job server uses no proxy, so a check through one would prove nothing.
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        request = urllib.request.Request(f"{self.url}/{path}", method=method)
+        with opener.open(request, timeout=10) as response:
+            return json.load(response)
+
+    @property
+    def is_here(self) -> bool:
+        host = urllib.parse.urlsplit(self.url).hostname or ""
+        try:
+            return ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            return host == "localhost"
+
+    def cancel(self, name: str | None) -> bool:
+        """Cancels the jobs called `name`, and gives whether all had ended already."""
+        jobs = self.ask("jobs/overview")["jobs"]
+        running = [job for job in jobs if job["name"] == name and job["state"] not in _ENDED]
+        for job in running:
+            self.ask(f"jobs/{job['jid']}?mode=cancel", "PATCH")
+        return not running
+
+
+def set_up(
+    master: str | None, beam_args: Sequence[str], workers: int | None, listener: Listener
+) -> Runner:
+    master = master or peek(beam_args, "flink_master")
+    if not master:
+        raise InputError("--runner flink needs --flink-master HOST:PORT.")
+    cluster = Cluster((master if "://" in master else f"http://{master}").rstrip("/"))
+    version, slots = _greet(cluster)
+    in_launcher = (peek(beam_args, "environment_type") or "").upper() in ("", "LOOPBACK")
+    if in_launcher and not cluster.is_here:
+        raise InputError(
+            f"{cluster.url} is another machine, so say where its Python workers run, as in "
+            "`-- --environment_type=EXTERNAL --environment_config=localhost:50000`."
+        )
+    args = [
+        *_DEFAULTS,
+        *_job_server(version, beam_args),
+        f"--job_name=lengthwise-{uuid.uuid4().hex[:12]}",
+        f"--parallelism={workers or slots or 1}",
+        *beam_args,
+        f"--flink_master={cluster.url}",
+    ]
+    return Runner(partial(_submit, cluster, args, in_launcher), in_launcher, listener)
+
+
+def _greet(cluster: Cluster) -> tuple[str, int]:
+    """The cluster's version, as in `1.20`, and its number of slots."""
+    try:
+        about = cluster.ask("overview")
+        return ".".join(about["flink-version"].split(".")[:2]), about["slots-total"]
+    except (OSError, http.client.InvalidURL) as error:
+        why = str(getattr(error, "reason", error))
+    except (ValueError, KeyError, TypeError, http.client.HTTPException):
+        why = "the answer is not Flink's"
+    raise InputError(
+        f"No Flink cluster answers at {cluster.url} ({why}); give --flink-master the address of "
+        "its web interface, or start one with launch/flink-cluster.sh."
+    )
+
+
+def _job_server(version: str, beam_args: Sequence[str]) -> list[str]:
+    if peek(beam_args, "job_endpoint"):
+        return []
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    beam = metadata.version("apache-beam")
+    fetched = os.path.join(cache, "lengthwise", f"beam-{beam}-flink-{version}", "job-server.jar")
+    jar = peek(beam_args, "flink_job_server_jar") or fetched
+    if "://" not in jar and not os.path.isfile(jar):
+        raise InputError(
+            f"Beam {beam}'s job server for Flink {version} is not at {jar}; run "
+            "`launch/flink-cluster.sh fetch`, or name one with `-- --flink_job_server_jar=JAR`."
+        )
+    if not shutil.which(peek(beam_args, "job_server_java_launcher") or "java"):
+        raise InputError("Beam's job server for Flink needs `java`, which is not on PATH.")
+    return [f"--flink_job_server_jar={jar}"]
+
+
+def _submit(cluster: Cluster, args: list[str], in_launcher: bool, transform: Any) -> None:
+    from apache_beam.options.pipeline_options import PipelineOptions
+    from apache_beam.runners.portability.flink_runner import FlinkRunner
+
+    from lengthwise.launch import workers
+    from lengthwise.pipeline import submit
+
+    with ExitStack() as pools, ExitStack() as job_servers:
+
+        class Tidy(FlinkRunner):
+            def default_job_server(self, options: PipelineOptions) -> Any:
+                server = super().default_job_server(options)
+                job_servers.callback(server.stop)
+                return server
+
+        def settle(result: Any, error: BaseException) -> bool:
+            """Beam's own `cancel` stops the job server's waiting, and leaves the job running."""
+            job_servers.close()  # Or it might yet submit the job.
+            try:
+                return submit.soon(partial(cluster.cancel, peek(args, "job_name"))) or in_launcher
+            except OSError:
+                return in_launcher  # Workers in this process are stopped before files are removed.
+
+        if in_launcher:
+            address = pools.enter_context(workers.pool())
+            args = [*args, "--environment_type=EXTERNAL", f"--environment_config={address}"]
+        submit.submit(transform, PipelineOptions(args), runner=Tidy(), settle=settle)

@@ -1,0 +1,76 @@
+"""The analyzer that counts lengths, and solves for the shapes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import tensorflow as tf
+import tensorflow_transform as tft
+from apache_beam.pvalue import AsDict
+
+from lengthwise.pipeline.findings import LengthFinding
+from lengthwise.pipeline.job import Job
+from lengthwise.pipeline.stages.stage import Stage, step
+from lengthwise.transforms import storage
+from lengthwise.transforms.planning.buckets import Histogram
+from lengthwise.transforms.stored import StoredFile
+
+_FILES_AT_ONCE = 64
+
+
+class PlanShapes(Stage):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._fields = tuple(field.name for field in job.fields if field.is_sequence)
+
+    def analyze(self, lengths: tf.Tensor, part: tf.Tensor) -> tf.Tensor:
+        (shapes,) = tft.experimental.ptransform_analyzer(
+            [part, lengths], self, [tf.int64], [[None, len(self._fields)]], name="lengths"
+        )
+        return shapes
+
+    def expand(self, batches: beam.PCollection) -> beam.PCollection:
+        parts = AsDict(
+            batches
+            | "Count" >> beam.MapTuple(self._count)
+            | "AddUpPart" >> beam.CombinePerKey(self._merge)
+            | "Store" >> beam.MapTuple(self._store)
+        )
+        once = batches.pipeline | "Once" >> beam.Impulse()
+        self.finding = once | "Solve" >> beam.Map(self._solve, parts)
+        return self.finding | "Shapes" >> beam.Map(self._shapes)
+
+    def _count(self, part: Any, lengths: Any) -> tuple[int, Histogram]:
+        return int(part[0]), Histogram.count(self._fields, lengths, self.job.spec)
+
+    def _merge(self, histograms: Iterable[Histogram]) -> Histogram:
+        none = Histogram.count(
+            self._fields, np.zeros((0, len(self._fields)), np.int64), self.job.spec
+        )
+        return Histogram.merge([none, *histograms])
+
+    @step
+    def _store(self, part: int, histogram: Histogram) -> tuple[int, StoredFile]:
+        return part, self.workspace.store(f"lengths/part-{part:05d}.csv", histogram.to_bytes())
+
+    @step
+    def _solve(self, _: bytes, parts: dict[int, StoredFile]) -> LengthFinding:
+        job, histogram, plan = self.job, self._merge([]), None
+        kept = (part.lengths for _, part in job.draft.parts() if part.lengths)
+        paths = list(map(self.workspace.locate, (*kept, *parts.values())))
+        for first in range(0, len(paths), _FILES_AT_ONCE):
+            loaded = storage.each(storage.read, paths[first : first + _FILES_AT_ONCE])
+            histogram = self._merge(
+                [histogram, *(Histogram.restore(self._fields, d) for d in loaded)]
+            )
+        if histogram.examples and job.refresh:
+            plan = job.planner.replan(histogram, job.refresh.plan, job.refresh.options.replan_above)
+        elif histogram.examples:
+            plan = job.planner.plan(histogram)
+        stored = self.workspace.store("lengths/all.csv", histogram.to_bytes())
+        return LengthFinding(plan, stored, parts)
+
+    def _shapes(self, found: LengthFinding) -> Any:
+        # With no plan the build fails at its next step, which knows why the records were dropped.
+        return np.array(found.plan.shapes if found.plan else [[1] * len(self._fields)], np.int64)

@@ -1,0 +1,72 @@
+"""From words to ids: a vocabulary file as a table in the graph."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_transform as tft
+
+from lengthwise.pipeline import internals
+from lengthwise.pipeline.analyzers.vocabulary import CountTokens
+from lengthwise.transforms.vocabulary import ESCAPES, Vocabulary
+
+
+class _Initializer(tf.lookup.TextFileInitializer):
+    """Unlike its base, it undoes escapes and leaves out the reserved and the unused ids."""
+
+    def __init__(self, path: tf.Tensor, vocabulary: Vocabulary) -> None:
+        index = tf.lookup.TextFileIndex
+        super().__init__(path, tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER)
+        self._vocabulary = vocabulary
+
+    def initialize(self, table: Any) -> Any:
+        # tf.Transform makes a table each time that it traces, and never looks into it. Only the
+        # initializer that is traced into the SavedModel needs to do the work.
+        if tf.executing_eagerly():
+            return None
+        lines = tf.io.read_file(tf.convert_to_tensor(internals.file_of(self)))
+        tokens = tf.raw_ops.StringSplitV2(input=[lines], sep="\n").values
+        lengths = tf.strings.length(tokens)
+        # Not `tf.range`: to know its shape, TensorFlow would read the file while it traces.
+        ids = tf.cumsum(tf.cast(lengths >= 0, tf.int64), exclusive=True)
+        wanted = lengths > 0
+        for reserved in self._vocabulary.reserved_ids:
+            wanted &= ids != reserved
+        for text, escape in reversed(ESCAPES) if self._vocabulary.traits.escaped else ():
+            tokens = tf.strings.regex_replace(tokens, escape, text)
+        # The others get a key that no UTF-8 text has, so the table is never empty.
+        return tf.raw_ops.LookupTableImportV2(
+            table_handle=table.resource_handle,
+            keys=tf.where(wanted, tokens, b"\xff"),
+            values=tf.where(wanted, ids, table.default_value),
+        )
+
+
+class Lookup:
+    """The `Analyzer` that a tokenizer is given."""
+
+    def __init__(self, counter: CountTokens, part: tf.Tensor) -> None:
+        self._counter, self._part = counter, part
+        self._job, self._vocabulary = counter.job, counter.prior.vocabulary
+
+    def count(self, tokens: tf.Tensor, counts: tf.Tensor) -> tf.Tensor | str:
+        return self._counter.analyze(tokens, counts, self._part)
+
+    def table(self, file: tf.Tensor | str) -> Any:
+        """An unseen label gets -1."""
+        vocabulary = self._vocabulary
+        unknown = -1 if vocabulary.unk is None else vocabulary.unk
+
+        def make(signal: tf.Tensor, path: tf.Tensor | str) -> tuple[tf.Tensor, Any]:
+            with tf.init_scope():
+                return signal, tf.lookup.StaticHashTable(_Initializer(path, vocabulary), unknown)
+
+        signal = tf.constant(True)
+        return make(signal, file) if isinstance(file, str) else internals.after(file, make, signal)
+
+    def load(self, asset: str, make: Callable[[bytes], Any]) -> Any:
+        for name in (asset, self._vocabulary.name):  # They are saved, though no op reads them.
+            paths = tf.compat.v1.GraphKeys.ASSET_FILEPATHS
+            tf.compat.v1.add_to_collection(paths, self._job.asset_path(name))
+        name = f"model_{self._vocabulary.name}"
+        return tft.make_and_track_object(lambda: make(self._job.asset(asset)), name=name)

@@ -1,0 +1,1 @@
+"""Refresh: its options, what it reuses, and the drift that it measures."""

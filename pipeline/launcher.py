@@ -1,0 +1,118 @@
+"""The launcher's share of a run: it starts the job, and leaves the dataset clean come what may.
+
+TensorFlow and Beam are imported only once the quick checks have passed and there is work to do.
+"""
+
+import errno
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from lengthwise.dataset import commit, layout
+from lengthwise.pipeline import monitor
+from lengthwise.pipeline.incremental.options import RefreshOptions
+from lengthwise.pipeline.workspace import Workspace
+from lengthwise.transforms import storage
+from lengthwise.transforms.errors import BusyError, InputError
+from lengthwise.transforms.formats.sources import digest, list_sources
+from lengthwise.transforms.spec import Spec, anchored
+
+if TYPE_CHECKING:
+    from lengthwise.pipeline.job import Job
+
+
+class AdriftError(OSError):
+    """The launcher has given up on a job that may still be running, and may still publish."""
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Where a job runs. `launch` makes one for each runner."""
+
+    submit: Callable[[Any], None]
+    """Runs a `PTransform` on a collection of one element."""
+    local: bool = True
+    """Whether the workers share the launcher's disk."""
+    listener: monitor.Listener | None = None
+    check: Callable[[Spec], None] = lambda spec: None
+    """Refuses a spec whose files the workers cannot reach."""
+
+
+def run_build(spec: Spec, runner: Runner) -> int:
+    """Gives the number of the version that is published."""
+    from lengthwise.pipeline.job import Job, check_extras
+    from lengthwise.pipeline.partition import partition
+    from lengthwise.transforms.formats.probing import probe
+
+    spec = anchored(spec)
+    runner.check(spec)
+    check_extras(spec)
+    commit.check_ownership(spec.output)
+    sources = list_sources(spec)
+    fields = probe(spec, sources)
+
+    def make_job(workspace: Workspace) -> Job:
+        job = Job.first(spec, fields, workspace)
+        job.save(sources, partition(sources))
+        return job
+
+    with commit.exclusive(spec.output):
+        return _run(spec.output, commit.begin(spec.output, locked=runner.local), runner, make_job)
+
+
+def run_refresh(root: str, options: RefreshOptions, runner: Runner) -> int | None:
+    """Gives the number of the version that is published, or None if nothing has changed."""
+    root = layout.open_version(root).root
+    with commit.exclusive(root):
+        commit.finish_winners(root)
+        earlier = layout.open_version(root)
+        spec = earlier.manifest.spec.model_copy(update={"output": root})
+        if not (spec.inputs or spec.parallel):
+            raise InputError(f"{root} was built from a PCollection, and has no files to look at.")
+        runner.check(spec)
+        sources = list_sources(spec)
+        unchanged = earlier.manifest.listing.digest == digest(sources)
+        if unchanged and not options.changes_ids(earlier.manifest.vocabularies, spec):
+            return None
+
+        from lengthwise.pipeline.incremental import reuse
+        from lengthwise.pipeline.job import check_extras
+
+        check_extras(spec)
+        run = commit.begin(root, after=earlier.manifest.version, locked=runner.local)
+        return _run(root, run, runner, partial(reuse.refresh_job, earlier, sources, options))
+
+
+def _run(root: str, run: str, runner: Runner, make_job: Callable[[Workspace], "Job"]) -> int:
+    with ExitStack() as stack:
+        scratch = commit.temporary_folder(root, run)
+        if runner.local and not storage.is_local(root):
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="lengthwise-"))
+        workspace = Workspace(root, run, scratch)
+        watcher = monitor.watch(workspace, runner.listener)
+        try:
+            job = make_job(workspace)
+            from lengthwise.pipeline.dag import Dag
+
+            runner.submit(Dag(job))
+        except AdriftError:
+            raise  # Its files stay. The run that publishes next clears away any that are left.
+        except BaseException as error:
+            watcher.cancel()
+            cause = monitor.complaint(workspace)
+            if os.strerror(errno.ENOSPC) in str(error):  # TensorFlow raises no OSError for it.
+                cause = OSError(f"No space left on device while writing under {scratch}.")
+            if not commit.has_won(root, run) and isinstance(error, Exception):
+                try:
+                    commit.check_not_overtaken(root, run)
+                except BusyError as overtaken:
+                    cause = overtaken
+            commit.wind_up(root, run)
+            if cause and isinstance(error, Exception):
+                raise cause from error
+            raise
+    return commit.number_of(run)

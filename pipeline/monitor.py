@@ -1,0 +1,83 @@
+"""The line between a run's launcher and its workers: progress, complaints and cancellation.
+
+Progress and cancellation reach only the workers in the launcher's own process. A complaint about
+the input is also left in a file, so that it reaches the launcher from any runner.
+"""
+
+import copy
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+
+from lengthwise.pipeline.workspace import Workspace
+from lengthwise.transforms import storage
+from lengthwise.transforms.errors import InputError
+
+Listener = Callable[[str, int, int], None]
+"""Called with a stage's name, the bytes just done, and the bytes just added to its total."""
+
+
+class Monitor:
+    def __init__(self, listener: Listener | None = None) -> None:
+        self.listener = listener
+        self.error: Exception | None = None
+        self.cancelled = False
+        self.busy = 0
+        self.changed = threading.Condition()
+
+    def cancel(self) -> None:
+        """Returns once no worker of this process can write any more."""
+        with self.changed:
+            self.cancelled = True
+            self.changed.wait_for(lambda: not self.busy)
+
+
+_MONITORS: dict[str, Monitor] = {}
+
+
+def watch(workspace: Workspace, listener: Listener | None) -> Monitor:
+    return _MONITORS.setdefault(workspace.run, Monitor(listener))
+
+
+def complaint(workspace: Workspace) -> Exception | None:
+    """Why a worker failed, if it is something to tell in a sentence."""
+    with suppress(OSError):
+        return InputError(storage.read(_complaint_path(workspace)).decode())
+    return watch(workspace, None).error
+
+
+def progress(workspace: Workspace, stage: str, *, done: int = 0, total: int = 0) -> None:
+    monitor = watch(workspace, None)
+    if monitor.cancelled:
+        raise CancelledError
+    if monitor.listener:
+        monitor.listener(stage, done, total)
+
+
+@contextmanager
+def working(workspace: Workspace) -> Iterator[None]:
+    """Wraps every step that writes files or can find fault with the input."""
+    monitor = watch(workspace, None)
+    with monitor.changed:
+        if monitor.cancelled:
+            raise CancelledError
+        monitor.busy += 1
+    try:
+        yield
+    except (InputError, OSError) as error:
+        # Beam adds to the message of what it catches, so this keeps a copy.
+        monitor.error = monitor.error or copy.copy(error)
+        path = _complaint_path(workspace)
+        with suppress(OSError):
+            if isinstance(error, InputError):
+                storage.write(path, str(error).encode(errors="backslashreplace"), exclusive=True)
+        raise
+    finally:
+        with monitor.changed:
+            monitor.busy -= 1
+            monitor.changed.notify_all()
+
+
+def _complaint_path(workspace: Workspace) -> str:
+    return workspace.temporary("complaint.txt")

@@ -1,0 +1,110 @@
+"""Divides the input into parts and segments, keeping what an earlier version still has right."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import count
+from typing import NamedTuple, TypeVar
+
+from lengthwise.dataset.consistency import Range, gaps
+from lengthwise.dataset.index import Inputs
+from lengthwise.dataset.manifest import Part, Segment
+from lengthwise.transforms.formats.sources import Source
+
+Item = TypeVar("Item")
+
+PART_PIECES = 16
+PART_BYTES = 128 << 20
+"""Of small files."""
+SEGMENT_BYTES = 512 << 20
+SMALL_SEGMENTS = 8
+"""A split that has this many small segments has the smallest ones rewritten as one."""
+
+
+class Partition(NamedTuple):
+    kept: list[Segment]
+    new: list[Segment]
+    """They have no rows yet, though they may have parts of earlier segments."""
+    inputs: dict[int, Inputs]
+    """By part."""
+
+
+def partition(
+    sources: Sequence[Source],
+    earlier: Sequence[Segment] = (),
+    inputs: Mapping[int, Inputs] = {},
+    first_key: int = 0,
+) -> Partition:
+    """`inputs` has those of the parts of `earlier`. New keys start at `first_key`."""
+    present, inputs = set(sources), dict(inputs)
+    intact = {key for key in inputs if present.issuperset(inputs[key].sources)}
+    kept = [s for s in earlier if all(part.key in intact for part in s.parts)]
+    merged = _to_merge(kept)
+    kept = [segment for segment in kept if segment.key not in merged]
+    kept_keys = {segment.key for segment in kept}
+    loose: dict[str, list[Part]] = defaultdict(list)
+    for segment in (segment for segment in earlier if segment.key not in kept_keys):
+        for part in (part for part in segment.parts if part.key in intact):
+            # Small files are grouped anew when their segments are, or their counts would pile up.
+            if segment.key not in merged or inputs[part.key].sources[0].pieces > 1:
+                loose[segment.split].append(part)
+
+    old = [part for parts in (*(s.parts for s in kept), *loose.values()) for part in parts]
+    whole = {source for part in old if not part.pieces for source in inputs[part.key].sources}
+    stretches = {(inputs[part.key].sources[0], part.pieces) for part in old if part.pieces}
+    unread = [source for source in sources if source not in whole]
+    part_bytes = min(PART_BYTES, sum(source.size for source in sources) // 16)
+    new, part_keys, segment_keys = [], count(first_key), count(first_key)
+    for split in dict.fromkeys(source.split for source in sources):
+        parts = loose[split]
+        for own, pieces in _parts([s for s in unread if s.split == split], part_bytes):
+            if (own[0], pieces) not in stretches:
+                size = sum(source.size for source in own)
+                size = size * (pieces[1] - pieces[0]) // own[0].pieces if pieces else size
+                parts.append(Part(key=next(part_keys), size=size, pieces=pieces))
+                inputs[parts[-1].key] = Inputs(own)
+        for group in grouped(parts, lambda part: part.size, SEGMENT_BYTES):
+            formats = sorted({s.format for part in group for s in inputs[part.key].sources})
+            new.append(Segment(key=next(segment_keys), split=split, formats=formats, parts=group))
+    every = [part for segment in (*kept, *new) for part in segment.parts]
+    for gap in gaps(((inputs[part.key].sources, part.pieces) for part in every), sources):
+        raise RuntimeError(f"Nothing was published, since {gap}; this is a fault in Lengthwise.")
+    return Partition(kept, new, inputs)
+
+
+def grouped(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:
+    """Groups of consecutive `items` that are within `limit`, unless one item alone is not."""
+    group: list[Item] = []
+    total = 0
+    for item in items:
+        total += (more := size(item))
+        if group and total > limit:
+            yield group
+            group, total = [], more
+        group.append(item)
+    if group:
+        yield group
+
+
+def _parts(sources: Sequence[Source], limit: int) -> Iterator[tuple[list[Source], Range | None]]:
+    for group in grouped(sources, lambda s: s.size if s.pieces == 1 else limit + 1, limit):
+        if (pieces := group[0].pieces) <= PART_PIECES:
+            yield group, None
+            continue
+        for first in range(0, pieces, PART_PIECES):
+            yield group, (first, min(first + PART_PIECES, pieces))
+
+
+def _to_merge(segments: Sequence[Segment]) -> set[int]:
+    """The keys of the small segments to rewrite. Each byte is merged a few times at most."""
+    chosen: set[int] = set()
+    for split in {segment.split for segment in segments}:
+        small = [s for s in segments if s.split == split and s.size < SEGMENT_BYTES // 4]
+        if len(small) < SMALL_SEGMENTS:
+            continue
+        total = 0
+        for taken, segment in enumerate(sorted(small, key=lambda segment: segment.size)):
+            if taken >= SMALL_SEGMENTS // 2 and segment.size > total:
+                break
+            chosen.add(segment.key)
+            total += segment.size
+    return chosen

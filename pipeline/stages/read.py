@@ -1,0 +1,120 @@
+"""From parts to tasks of about 8 MB each, and from a task to its records."""
+
+import pickle
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+
+from lengthwise.dataset.consistency import Range
+from lengthwise.pipeline import monitor
+from lengthwise.pipeline.job import Job
+from lengthwise.pipeline.partition import grouped
+from lengthwise.pipeline.stages.stage import Spread, Stage, step
+from lengthwise.transforms import storage
+from lengthwise.transforms.formats import reading, sources
+from lengthwise.transforms.formats.pieces import Piece
+from lengthwise.transforms.formats.records import Records
+from lengthwise.transforms.formats.sources import Source
+from lengthwise.transforms.tally import Tally
+
+STAGED = "staged"
+"""The format of the scratch files in which `Build` keeps a collection's records."""
+
+
+class Task(NamedTuple):
+    """Either one piece of a large source, or some of a part's small sources."""
+
+    segment: int
+    part: int
+    span: Range
+    """Its pieces among the source's, or its sources among the part's."""
+    piece: Piece | None = None
+    sources: Sequence[Source] = ()
+    limit: int = 0
+    """For a sample: the records to read at most."""
+
+    def read(self, job: Job) -> Iterator[Records]:
+        if self.sources and self.sources[0].format == STAGED:
+            staged = ((pickle.loads(storage.read(s.path)), s.path) for s in self.sources)
+            return (reading.from_records(rows, job.fields, path) for rows, path in staged)
+        pieces = [self.piece] if self.piece else [reading.locate(s, [])[0] for s in self.sources]
+        return reading.read(pieces, job.fields)
+
+
+class Receipt(NamedTuple):
+    """What one task read. It is keyed by its segment."""
+
+    part: int
+    span: Range
+    tally: Tally
+    checksums: dict[str, int]
+    """By input file, as is the next."""
+    examples: dict[str, int] = {}
+    rejects: Sequence[str] = ()
+    """Scratch files of JSON lines."""
+
+
+def in_input_order(receipts: Iterable[Receipt]) -> list[Receipt]:
+    """A task that was read for two phases of the analysis counts once."""
+    by_place = {(receipt.part, receipt.span): receipt for receipt in receipts}
+    return [by_place[place] for place in sorted(by_place)]
+
+
+class ListTasks(Stage):
+    """Takes one set of parts' keys, and deals their tasks out to the workers.
+
+    The lines of each piece of a large source are counted first, so that records know their line.
+    """
+
+    def __init__(self, job: Job, name: str, readings: int = 1) -> None:
+        super().__init__(job)
+        self._name, self._readings = name, readings
+
+    def expand(self, keys: beam.PCollection) -> beam.PCollection:
+        listed = keys | "List" >> beam.FlatMap(self._list).with_outputs(
+            "pieces", "large", main="small"
+        )
+        surveys = listed.pieces | "SpreadPieces" >> Spread() | "Survey" >> beam.Map(self._survey)
+        located = (
+            (listed.large, surveys)
+            | "BySource" >> beam.CoGroupByKey()
+            | "Locate" >> beam.FlatMapTuple(self._locate)
+        )
+        return (listed.small, located) | "AllTasks" >> beam.Flatten() | "SpreadTasks" >> Spread()
+
+    @step
+    def _list(self, keys: frozenset[int]) -> Iterator[Any]:
+        wanted = [(segment, part) for segment, part in self.job.draft.parts() if part.key in keys]
+        size = sum(part.size for _, part in wanted)
+        monitor.progress(self.workspace, self._name, total=self._readings * size)
+        segments = {segment.key: segment for segment, _ in wanted}.values()
+        inputs = {k: v for each in storage.each(self.job.inputs, segments) for k, v in each.items()}
+        large: dict[Source, list[Task]] = defaultdict(list)
+        for segment, part in wanted:
+            own, first = inputs[part.key].sources, 0
+            if own[0].pieces > 1:
+                large[own[0]].append(Task(segment.key, part.key, part.pieces or (0, own[0].pieces)))
+                continue
+            for group in grouped(own, lambda source: source.size, sources.PIECE_BYTES):
+                span = first, (first := first + len(group))
+                yield (part.key, span), Task(segment.key, part.key, span, None, group)
+        for number, (source, stretches) in enumerate(large.items()):
+            yield beam.TaggedOutput("large", (number, (source, stretches)))
+            for index in range(source.pieces):
+                yield beam.TaggedOutput("pieces", ((number, index), (number, source, index)))
+
+    @step
+    def _survey(self, piece: tuple[int, Source, int]) -> tuple[int, tuple[int, Any]]:
+        number, source, index = piece
+        return number, (index, reading.survey(source, index))
+
+    @step
+    def _locate(self, _: int, found: tuple[Any, Any]) -> Iterator[Any]:
+        ((source, stretches),), surveys = found[0], dict(found[1])
+        pieces = reading.locate(source, [surveys[index] for index in range(source.pieces)])
+        for stretch in stretches:
+            for index in range(*stretch.span):
+                span = index, index + 1
+                yield (stretch.part, span), stretch._replace(span=span, piece=pieces[index])

@@ -1,0 +1,66 @@
+"""Examples on their way to a shard: scratch files of small Arrow batches, not encoded yet."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from lengthwise.transforms import storage
+from lengthwise.transforms.graph.apply import Examples
+
+CHUNK_BYTES = 64 << 10
+"""Small enough that every shard of a bucket can have a chunk of every spill."""
+
+_ROW_BYTES, _FEATURE_BYTES = 18, 12
+"""About what TFRecord and `tf.train.Example` add."""
+
+
+class Spill(NamedTuple):
+    """One batch's examples of one bucket, in chunks. If shuffled, each is a random sample."""
+
+    place: tuple[int, ...]
+    """Sorts spills into the input's order."""
+    path: str
+    edges: list[int]
+    """The byte at which each chunk starts, and that at which the last ends."""
+    schema: pa.Schema
+    size: int
+    """An estimate of their bytes in a shard."""
+
+    @property
+    def chunks(self) -> int:
+        return len(self.edges) - 1
+
+    def read(self, first: int, stop: int) -> list[pa.RecordBatch]:
+        data = storage.read(self.path, self.edges[first], self.edges[stop])
+        messages = pa.ipc.MessageReader.open_stream(data)
+        return [pa.ipc.read_record_batch(message, self.schema) for message in messages]
+
+
+def spill(
+    examples: Examples, path: str, place: tuple[int, ...], random: np.random.Generator | None
+) -> Iterator[tuple[int, Spill]]:
+    """Writes one file, and gives each bucket's spill in it."""
+    narrow = {pa.large_list(pa.int64()): pa.large_list(pa.int32())}  # Every id fits.
+    table = pa.record_batch(
+        {k: c.cast(narrow.get(c.type, c.type)) for k, c in examples.columns.items()}
+    )
+    order = random.permutation(len(table)) if random else np.arange(len(table))
+    buckets = examples.buckets.astype(np.min_scalar_type(examples.buckets.max(initial=0)))
+    table = table.take(order[np.argsort(buckets[order], kind="stable")])
+    overhead = _ROW_BYTES + sum(_FEATURE_BYTES + len(name) for name in table.schema.names)
+    messages: list[pa.Buffer] = []
+    spills, position = [], 0
+    for bucket, rows in enumerate(np.bincount(buckets).tolist()):
+        own, table = table[:rows], table[rows:]
+        if rows:
+            size = own.nbytes + rows * overhead
+            step = max(1, rows * CHUNK_BYTES // size)
+            chunks = [own[at : at + step].serialize() for at in range(0, rows, step)]
+            edges = list(accumulate(map(len, chunks), initial=position))
+            spills.append((bucket, Spill(place, path, edges, own.schema, size)))
+            messages, position = messages + chunks, edges[-1]
+    storage.write(path, b"".join(messages))
+    yield from spills

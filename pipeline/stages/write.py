@@ -1,0 +1,103 @@
+"""The shuffle: each bucket's spills, gathered and encoded into shards of a sensible size."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+
+from lengthwise.dataset import encoding
+from lengthwise.dataset.index import Blocks
+from lengthwise.dataset.manifest import Shard
+from lengthwise.pipeline import monitor
+from lengthwise.pipeline.partition import grouped
+from lengthwise.pipeline.stages.spill import Spill
+from lengthwise.pipeline.stages.stage import Spread, Stage, step
+from lengthwise.transforms import storage
+
+SHARD_BYTES = 32 << 20
+BLOCK_BYTES = 16 << 10
+MAX_BLOCKS = 256
+
+_ENCODED_AT_ONCE = 1 << 20
+"""Bytes of columns. More would not fit the caches."""
+
+Stretch = tuple[Spill, int, int]
+"""Some chunks of a spill: the first, and the one after the last."""
+
+
+class _Contents(NamedTuple):
+    """What one shard is to hold."""
+
+    segment: int
+    bucket: int
+    number: int
+    size: int
+    stretches: list[Stretch]
+
+
+class Write(Stage):
+    """Takes `Spill`s by segment and bucket. Gives each shard with its blocks, by segment."""
+
+    def expand(self, spills: beam.PCollection) -> beam.PCollection:
+        return (
+            spills
+            | "ByBucket" >> beam.GroupByKey()
+            | "PlanShards" >> beam.FlatMapTuple(self._plan)
+            | "SpreadShards" >> Spread()
+            | "WriteShard" >> beam.Map(self._write)
+        )
+
+    def _plan(
+        self, key: tuple[int, int], found: Iterable[Spill]
+    ) -> Iterator[tuple[tuple[int, ...], _Contents]]:
+        spills = sorted(found, key=lambda spill: spill.place)
+        size = sum(spill.size for spill in spills)
+        if self.job.spec.shuffle:
+            shards = _dealt(spills, min(-(-size // SHARD_BYTES), sum(s.chunks for s in spills)))
+        else:
+            groups = grouped(spills, lambda spill: spill.size, SHARD_BYTES)
+            shards = [[(spill, 0, spill.chunks) for spill in group] for group in groups]
+        monitor.progress(self.workspace, "Write", total=size // len(shards) * len(shards))
+        for number, stretches in enumerate(shards):
+            yield (*key, number), _Contents(*key, number, size // len(shards), stretches)
+
+    @step
+    def _write(self, contents: _Contents) -> tuple[int, tuple[Shard, Blocks]]:
+        spec, (key, bucket, number, size, stretches) = self.job.spec, contents
+        chunks = storage.each(lambda stretch: stretch[0].read(*stretch[1:]), stretches)
+        rows = pa.concat_batches([chunk for some in chunks for chunk in some])
+        del chunks
+        if spec.shuffle:
+            random = np.random.default_rng([spec.seed, key, bucket, number])
+            rows = rows.take(random.permutation(len(rows)))
+        step = max(1, len(rows) * _ENCODED_AT_ONCE // rows.nbytes)
+        slices = (rows[at : at + step] for at in range(0, len(rows), step))
+        encoded = pa.concat_arrays(
+            [encoding.encode(dict(zip(s.schema.names, s.columns, strict=True))) for s in slices]
+        )
+        offsets = encoding.offsets_of(encoded)
+        (split,) = (segment.split for segment in self.job.draft.segments if segment.key == key)
+        stored = self.workspace.store(
+            f"{split}-{key:04d}-b{bucket:03d}-{number:04d}.tfrecord",
+            memoryview(encoded.buffers()[2].slice(0, offsets[-1])),
+        )
+        each = -(-len(rows) // min(max(stored.size // BLOCK_BYTES, 1), MAX_BLOCKS))
+        monitor.progress(self.workspace, "Write", done=size)
+        shard = Shard(**dict(stored), bucket=bucket, rows=len(rows), examples=len(rows))
+        return key, (shard, Blocks(len(rows), each, offsets[:-1:each].astype(np.uint32)))
+
+
+def _dealt(spills: Sequence[Spill], count: int) -> list[list[Stretch]]:
+    """`count` shards that each get an even share of every spill's chunks."""
+    shards: list[list[Stretch]] = [[] for _ in range(count)]
+    dealt = 0
+    for spill in spills:
+        start = 0
+        for turn in range(min(count, spill.chunks)):
+            stop = start + (spill.chunks - turn + count - 1) // count
+            shards[(dealt + turn) % count].append((spill, start, stop))
+            start = stop
+        dealt += spill.chunks
+    return shards

@@ -1,0 +1,120 @@
+"""A field: one named part of an example, where it is read from and what it becomes.
+
+`KINDS` has what a spec must know of each kind. The rest is in the kind's `Codec`, which is imported
+on first use, so that a quick command loads neither Arrow nor TensorFlow.
+"""
+
+import importlib
+import re
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self, cast
+
+from pydantic import BaseModel, ConfigDict
+
+if TYPE_CHECKING:
+    from lengthwise.transforms.fields.codec import Codec, SequenceCodec
+
+
+class Kind(NamedTuple):
+    codec: str
+    """Its class, which is in the module of the same name in lower case."""
+    suffix: str
+    """Ends the key of its values."""
+    extent: Literal["sequence", "token", "example"]
+    """It is a sequence, or has a value for each token of the first one, or has one value."""
+    vocabulary: Literal["tokens", "labels", None] = None
+    binary: bool = False
+    """Whether its input need not be text."""
+    probed: bool = False
+    """Whether the first records tell its width or its type."""
+
+
+KINDS = {
+    "text": Kind("Text", "_ids", "sequence", "tokens"),
+    "bytes": Kind("Bytes", "_bytes", "sequence", binary=True),
+    "ids": Kind("Ids", "_ids", "sequence"),
+    "vectors": Kind("Vectors", "_vectors", "sequence", probed=True),
+    "tags": Kind("Tags", "_ids", "token", "labels"),
+    "label": Kind("Label", "", "example", "labels"),
+    "keep": Kind("Keep", "", "example", probed=True),
+}
+
+KeepType = Literal["string", "int64", "float32", "float64"]
+
+RESERVED_KEYS = ("bucket", "row_mask", "example_id")
+
+
+class Field(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    kind: str
+    path: str
+    """The column, or a path into a nested record such as `a[0].b`."""
+    width: int = 1
+    """The size of each vector of a `vectors` field."""
+    dtype: KeepType = "string"
+    """The type of a `keep` field. Records and the graph hold a float64's bits, as an int64."""
+    declared: bool = False
+    """Whether `--keep-type` gave that type. Otherwise the first records did."""
+
+    @classmethod
+    def parse(cls, entry: str, kind: str) -> Self:
+        """Reads `NAME` or `NAME=PATH`."""
+        name, _, path = entry.partition("=")
+        if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+            raise ValueError(
+                f"the field name {name!r} must be a letter followed by letters, digits or "
+                f"underscores; name it with NAME={path or name}"
+            )
+        return cls(name=name, kind=kind, path=path or name)
+
+    @property
+    def codec(self) -> "Codec":
+        name = KINDS[self.kind].codec
+        module = importlib.import_module(f"{__name__}.{name.lower()}")
+        return cast("Codec", getattr(module, name)(self))
+
+    @property
+    def sequence_codec(self) -> "SequenceCodec":
+        """The codec of a field that is no scalar."""
+        return cast("SequenceCodec", self.codec)
+
+    @property
+    def traits(self) -> Kind:
+        return KINDS[self.kind]
+
+    @property
+    def is_sequence(self) -> bool:
+        """Whether it has a length of its own."""
+        return self.traits.extent == "sequence"
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.traits.extent == "example"
+
+    @property
+    def is_text(self) -> bool:
+        """Whether a tokenizer makes its ids, and so whether it takes `<s>` and `</s>`."""
+        return self.traits.vocabulary == "tokens"
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.traits.vocabulary == "labels"
+
+    @property
+    def key(self) -> str:
+        """The name of its values in a row and in a batch."""
+        return self.name + self.traits.suffix
+
+    @property
+    def length_key(self) -> str:
+        return f"{self.name}_length"
+
+    @property
+    def names(self) -> set[str]:
+        """Every name that the field occupies."""
+        return {self.name, self.key, *([self.length_key] if self.is_sequence else [])}
+
+
+EXAMPLE_ID = Field(name="example_id", kind="keep", path="example_id")
+"""It comes from no column, and goes round the graph. Otherwise it is a kept string."""

@@ -1,0 +1,92 @@
+"""A value that is carried as it is. `tf.train.Example` has no float64, so that is kept as bits."""
+
+import decimal
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lengthwise.transforms.fields import Field
+from lengthwise.transforms.fields.codec import STRINGS, Codec
+from lengthwise.transforms.fields.values import FLOAT_LIMIT, Unusable, scalar, utf8
+
+_INTEGER = re.compile(rb"\s*[+-]?\d{1,30}\s*")
+_NUMBER = re.compile(rb"\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|nan)\s*", re.IGNORECASE)
+_TYPES = {"string": pa.large_binary(), "float32": pa.float32()}
+
+
+class Keep(Codec):
+    def __init__(self, field: Field) -> None:
+        super().__init__(field)
+        self.raw_type = self.stored_type = _TYPES.get(field.dtype, pa.int64())
+
+    def probed(self, sample: Sequence[Any]) -> Field:
+        if self.field.declared or not sample or type(sample[0]) not in (int, float):
+            return self.field
+        dtype = "float32" if float in map(type, sample) else "int64"
+        return self.field.model_copy(update={"dtype": dtype})
+
+    def convert(self, value: Any) -> bytes | int | float:
+        field = self.field
+        if field.dtype == "string":
+            return scalar(value)
+
+        def refusal(reason: str, problem: str, dtype: str) -> Unusable:
+            return Unusable(reason, f"{problem}; --keep-type {field.name}={dtype} would take it")
+
+        if field.declared and isinstance(value, str | bytes) and _NUMBER.fullmatch(utf8(value)):
+            value = int(value) if _INTEGER.fullmatch(utf8(value)) else float(value)
+        elif field.declared and isinstance(value, bool | decimal.Decimal):
+            value = int(value) if value % 1 == 0 else float(value)
+        if type(value) not in (int, float):
+            raise refusal("wrong_type", f"holds a value that is no {field.dtype}", "string")
+        if field.dtype == "int64":
+            if isinstance(value, float) and not value.is_integer():
+                raise refusal("wrong_type", "holds a number that is no integer", "float64")
+            if not -(1 << 63) <= value < 1 << 63:
+                raise refusal("out_of_range", "is too large for int64", "string")
+            return int(value)
+        if field.dtype == "float32":
+            if math.inf > abs(value) > FLOAT_LIMIT:
+                raise refusal("out_of_range", "is too large for float32", "float64")
+            return float(value)
+        if isinstance(value, int) and (abs(value) > 1 << 64 or float(value) != value):
+            raise refusal("out_of_range", "is an integer that float64 would round", "string")
+        return int(np.float64(value).view(np.int64))
+
+    def convert_column(self, values: pa.Array) -> Any:
+        whole, dtype = pa.types.is_integer(values.type), self.field.dtype
+        if dtype == "string" and (whole or values.type in STRINGS):
+            binary = values if whole else values.cast(pa.large_binary())
+            return binary.cast(pa.large_string()).cast(pa.large_binary())
+        return values.cast(self.raw_type) if whole and dtype != "float64" else None
+
+    def rounded(self, given: Sequence[Any], column: pa.Array) -> list[int]:
+        """0.1 is not rounded, for it prints as it did. 1700000000.5 is."""
+        if self.field.dtype != "float32" or self.field.declared:
+            return []
+        given = given.to_pylist() if isinstance(given, pa.Array) else given
+        printed = column.cast(pa.string()).cast(pa.float64()).to_pylist()
+        each = enumerate(zip(given, column.to_pylist(), printed, strict=True))
+        return [row for row, (old, *new) in each if None not in new and old == old not in new]
+
+    def raw_tensor(self, value: Any) -> Any:
+        import tensorflow as tf
+
+        if self.field.dtype != "float64":
+            return value
+        value = tf.convert_to_tensor(value, dtype_hint=tf.float64)
+        return tf.bitcast(tf.cast(value, tf.float64), tf.int64)
+
+    def typed(self, stored: Any) -> Any:
+        import tensorflow as tf
+
+        return tf.bitcast(stored, tf.float64) if self.field.dtype == "float64" else stored
+
+    def shown(self, stored: Any) -> Any:
+        if self.field.dtype == "float64":
+            return float(np.int64(stored).view(np.float64))
+        return stored.decode(errors="backslashreplace") if isinstance(stored, bytes) else stored

@@ -1,0 +1,165 @@
+"""What reading gives: batches of typed columns, and the records that were rejected."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lengthwise.transforms.fields import Field
+from lengthwise.transforms.formats import limits
+from lengthwise.transforms.tally import Drop, Tally
+
+Ints = NDArray[np.int64]
+
+_REJECTS_PER_BATCH = 1 << 15
+
+
+class Fault(NamedTuple):
+    """Why a record is rejected."""
+
+    reason: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Records:
+    """Records in input order. Row `i` came from line `line[i]` of `paths[file[i]]`."""
+
+    columns: pa.RecordBatch
+    paths: list[str]
+    file: Ints
+    line: Ints
+    rejects: list[Drop]
+    size: int
+    """The bytes of input that it used up."""
+    rounded: list["Rounding"] = field(default_factory=list)
+
+    def tally(self) -> Tally:
+        rounded: Counter[str] = Counter()
+        for rounding in self.rounded:
+            rounded[rounding.name] += rounding.values
+        return Tally(
+            read=len(self.line) + len(self.rejects),
+            dropped=Counter(reject.reason for reject in self.rejects),
+            rounded=rounded,
+            samples=(*self.rejects, *(rounding.first for rounding in self.rounded)),
+        )
+
+
+class Rounding(NamedTuple):
+    """How many values of a kept field lost digits, and the first of them."""
+
+    name: str
+    values: int
+    first: Drop
+
+
+@dataclass
+class RawRecords:
+    """Records as a format found them, before their values are checked and converted."""
+
+    values: list[Any]
+    """For each field, an Arrow array or a list of Python values. None stands for no value."""
+    paths: list[str]
+    file: Ints
+    line: Ints
+    size: int
+    faults: dict[int, Fault] = field(default_factory=dict)
+    """The rows that the format could not parse. Their values are ignored."""
+    original: Callable[[int], Any] | None = None
+    """A row as it was written, to show in place of the value at fault."""
+    names: Sequence[str] | None = None
+    """The first record's columns, where each record has its own."""
+    origins: Sequence[str] | None = None
+    """The file of each field, where they differ."""
+
+
+class Gatherer:
+    """Collects records that are read one at a time."""
+
+    def __init__(self, fields: int) -> None:
+        self._fields = fields
+        self._clear()
+
+    def _clear(self) -> None:
+        self._records: list[Sequence[Any]] = []
+        self._paths: dict[str, int] = {}
+        self._places: list[int] = []
+        self._faults: dict[int, Fault] = {}
+        self.names: Sequence[str] | None = None
+        self.data = 0
+        """The size of the records held."""
+        self.size = 0
+        """The bytes of input used up."""
+
+    def add(self, path: str, line: int, values: Sequence[Any] | Fault, data: int) -> None:
+        if isinstance(values, Fault):
+            self._faults[len(self._records)], values = values, [None] * self._fields
+        self._records.append(values)
+        self._places += self._paths.setdefault(path, len(self._paths)), line
+        self.data += data + 1
+
+    def take(self) -> RawRecords:
+        values = [[record[at] for record in self._records] for at in range(self._fields)]
+        file, line = np.array(self._places, np.int64).reshape(-1, 2).T.copy()
+        rows = RawRecords(
+            values, list(self._paths), file, line, self.size, self._faults, None, self.names
+        )
+        self._clear()
+        return rows
+
+
+def arrow_schema(fields: Sequence[Field]) -> pa.Schema:
+    """The columns of a batch."""
+    return pa.schema([pa.field(each.name, each.codec.raw_type, nullable=False) for each in fields])
+
+
+def coalesced(batches: Iterable[Records]) -> Iterator[Records]:
+    """The same records in as few batches as the limits allow."""
+    held: list[Records] = []
+    data = rows = rejects = 0
+    for batch in batches:
+        more = _data_bytes(batch)
+        if held and (
+            data + more > limits.BATCH_BYTES or rows + len(batch.line) > limits.BATCH_ROWS
+        ):
+            yield _joined(held)
+            data = rows = rejects = 0
+        held.append(batch)
+        data, rows, rejects = data + more, rows + len(batch.line), rejects + len(batch.rejects)
+        if rejects >= _REJECTS_PER_BATCH:
+            yield _joined(held)
+            data = rows = rejects = 0
+    if held:
+        yield _joined(held)
+
+
+def _data_bytes(batch: Records) -> int:
+    """Its size less the offsets, so that a piece of short lines still counts as one batch."""
+    return max(0, int(batch.columns.nbytes) - 8 * len(batch.line) * batch.columns.num_columns)
+
+
+def _joined(held: list[Records]) -> Records:
+    """Empties `held` into one batch."""
+    if len(held) == 1:
+        return held.pop()
+    numbers: dict[str, int] = {}
+    files = []
+    for batch in held:
+        renumbered = [numbers.setdefault(path, len(numbers)) for path in batch.paths]
+        files.append(np.array(renumbered, np.int64)[batch.file])
+    joined = Records(
+        columns=pa.concat_batches([batch.columns for batch in held]),
+        paths=list(numbers),
+        file=np.concatenate(files),
+        line=np.concatenate([batch.line for batch in held]),
+        rejects=[reject for batch in held for reject in batch.rejects],
+        size=sum(batch.size for batch in held),
+        rounded=[rounding for batch in held for rounding in batch.rounded],
+    )
+    held.clear()
+    return joined

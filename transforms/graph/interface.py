@@ -1,0 +1,48 @@
+"""What goes into the graph and what comes out, beside the fields themselves.
+
+Inputs, by field name: text, bytes and labels are strings `[B]`; ids, tags and vectors (flattened)
+are ragged `[B, None]`. Outputs, by `Field.key`, have one row for each input row. Ids are ragged
+int64, vectors stay flattened and bytes stay a string.
+"""
+
+from types import ModuleType
+
+import pyarrow as pa
+import tensorflow as tf
+
+from lengthwise.transforms.errors import MISSING_TEXT, InputError
+
+PART = "_part"
+"""An input that tells the analyzers which part of the corpus a row is from. No output needs it."""
+
+BUCKET = "bucket"
+DROP = "_drop"
+"""0 for a row to keep, else 1 + the index of its reason in `DROP_REASONS`."""
+TRUNCATED = "_truncated"
+WINDOW_LENGTHS = "_window_lengths"
+"""With `--overlong split`: the ragged lengths of the windows that a row's sequence is cut into."""
+WINDOW_BUCKETS = "_window_buckets"
+
+DROP_REASONS = {
+    "empty": "a sequence has no token",
+    "tag_count": "the numbers of tags and of tokens differ",
+    "unseen_label": "the label is not one of the training split's",
+    "overlong": "a sequence is longer than --max-length",
+}
+
+
+def tensor_spec(column: pa.DataType) -> tf.TypeSpec:
+    """What holds a column of a codec's raw or stored type."""
+    if pa.types.is_large_list(column):
+        return tf.RaggedTensorSpec([None, None], tensor_spec(column.value_type).dtype)
+    is_string = pa.types.is_large_binary(column)
+    return tf.TensorSpec([None], tf.string if is_string else column.to_pandas_dtype())
+
+
+def tensorflow_text() -> ModuleType:
+    """Imports tensorflow-text, which also registers its ops."""
+    try:
+        import tensorflow_text as module
+    except ModuleNotFoundError as error:
+        raise InputError(MISSING_TEXT) from error
+    return module  # type: ignore[no-any-return]

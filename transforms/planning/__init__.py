@@ -1,0 +1,1 @@
+"""From a histogram of lengths to the shapes of a dataset."""

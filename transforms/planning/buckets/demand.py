@@ -1,0 +1,105 @@
+"""What the buckets must hold: a histogram after the cap and the rounding."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.planning.buckets.arrays import ROOMY, Ints, dot, round_up, runs
+from lengthwise.transforms.planning.buckets.grid import coarsen
+from lengthwise.transforms.planning.buckets.histogram import Histogram
+from lengthwise.transforms.planning.buckets.options import PlanOptions, cap_of
+
+
+@dataclass(frozen=True)
+class Demand:
+    capped: Histogram
+    """The examples as they will be stored."""
+    cells: Histogram
+    """The same by the least shape that each can be given: coarsened, rounded and grouped."""
+
+    @classmethod
+    def of(cls, histogram: Histogram, options: PlanOptions) -> Self:
+        capped = _capped(histogram, options)
+        if not capped.examples:
+            cause = f" within the cap of {cap_of(options)}" if histogram.examples else ""
+            raise InputError(f"There is no example{cause} to plan buckets for.")
+        lengths = coarsen(capped.lengths, options) if len(capped.fields) == 2 else capped.lengths
+        cells = Histogram(
+            capped.fields,
+            round_up(lengths, options.multiple_of),
+            capped.counts,
+            round_up(capped.shortest, options.multiple_of),
+        )
+        return cls(capped, cells.grouped())
+
+    @cached_property
+    def real_tokens(self) -> int:
+        rows = self.capped
+        if rows.tokens is None:
+            return dot(rows.counts, rows.lengths.sum(axis=1))
+        # The clip changes nothing unless the cap is another than the one it was counted with.
+        least, most = (rows.counts * side.sum(axis=1) for side in (rows.shortest, rows.lengths))
+        return int(np.clip(rows.tokens, least, most).sum())
+
+    @cached_property
+    def top(self) -> Ints:
+        """The least shape that holds every example."""
+        top: Ints = self.cells.lengths.max(axis=0)
+        return top
+
+    @cached_property
+    def by_longest(self) -> tuple[Ints, Ints]:
+        """The rising lengths of the examples' longest field, and the count of each."""
+        longest = self.cells.lengths.max(axis=1)
+        order, starts = runs(longest)
+        return longest[order[starts]], np.add.reduceat(self.cells.counts[order], starts)
+
+    def homes(self, shapes: Ints) -> Ints:
+        """For each cell, the first shape that holds it, or `len(shapes)` if none does."""
+        homes = np.full(len(self.cells.counts), len(shapes))
+        columns = np.ascontiguousarray(self.cells.lengths.T)
+        for index in reversed(range(len(shapes))):
+            homes[(columns <= shapes[index][:, None]).all(axis=0)] = index
+        return homes
+
+    def members(self, shapes: Ints) -> Ints:
+        """How many examples each of the shapes gets. Between them they must hold all."""
+        members = np.zeros(len(shapes), np.int64)
+        np.add.at(members, self.homes(shapes), self.cells.counts)
+        return members
+
+    def square_members(self, boundaries: Ints) -> Ints:
+        """`members`, but quicker, for rising boundaries on the longest field."""
+        lengths, counts = self.by_longest
+        below = np.concatenate([[0], np.cumsum(counts)])
+        return np.diff(below[np.searchsorted(lengths, boundaries, side="right")], prepend=0)
+
+
+def _capped(rows: Histogram, options: PlanOptions) -> Histogram:
+    cap = cap_of(options)
+    if cap is None:
+        return rows
+    if options.overlong == "split":
+        return _windows(rows, cap)
+    kept = rows.lengths.max(axis=1) <= cap if options.overlong == "drop" else slice(None)
+    return Histogram(
+        rows.fields,
+        np.minimum(rows.lengths[kept], cap),
+        rows.counts[kept],
+        np.minimum(rows.shortest[kept], cap),
+        None if rows.tokens is None else rows.tokens[kept],
+    )
+
+
+def _windows(rows: Histogram, cap: int) -> Histogram:
+    if len(rows.fields) > 1:
+        raise InputError("--overlong split needs a single sequence field.")
+    whole, rest = np.divmod(rows.lengths[:, 0], cap)
+    if (windows := dot(whole, rows.counts)) + rows.examples > ROOMY:
+        raise InputError(f"Splitting at {cap} makes more than the limit of {ROOMY:,} examples.")
+    lengths, counts = np.append(rest, cap)[:, None], np.append(rows.counts, windows)
+    used = (lengths[:, 0] > 0) & (counts > 0)
+    return Histogram(rows.fields, lengths[used], counts[used], lengths[used])

@@ -1,0 +1,67 @@
+"""From a histogram to a plan."""
+
+import numpy as np
+
+from lengthwise.transforms.planning.buckets.cost import Cost
+from lengthwise.transforms.planning.buckets.histogram import Histogram
+from lengthwise.transforms.planning.buckets.options import PlanOptions
+from lengthwise.transforms.planning.buckets.plan import Curve, Plan, Point
+from lengthwise.transforms.planning.buckets.problem import Problem
+from lengthwise.transforms.planning.buckets.rates import rate_for
+
+
+class Planner:
+    """Plans buckets. It reads any file of step times at once, and can then be sent to a worker.
+
+    >>> lengths = np.array([[3], [4], [4], [20]])
+    >>> options = PlanOptions(buckets=2)
+    >>> Planner(options).plan(Histogram.count(("text",), lengths, options)).shapes
+    ((4,), (20,))
+    """
+
+    def __init__(self, options: PlanOptions) -> None:
+        self.options = options
+        self._cost = Cost(rate_for(options), options)
+
+    def plan(self, histogram: Histogram) -> Plan:
+        """The cheapest shapes, or those of `--boundaries`. The same input gives the same plan."""
+        problem = Problem(histogram, self._cost)
+        if given := self.options.boundaries:
+            shapes = np.repeat(np.array(given)[:, None], len(histogram.fields), axis=1)
+            return problem.report(problem.choice(shapes), len(given), None)
+        buckets, best = problem.solve()
+        return problem.report(best, buckets, best)
+
+    def replan(self, histogram: Histogram, previous: Plan, threshold: float) -> Plan:
+        """Keeps the previous shapes unless new ones save more than `threshold` of the cost.
+
+        Only the last shape grows to hold a longer example, so no earlier one changes bucket.
+        """
+        if self.options.boundaries:
+            plan = self.plan(histogram)
+            return plan.model_copy(update={"kept": plan.shapes == previous.shapes})
+        problem = Problem(histogram, self._cost)
+        kept = problem.choice(problem.grown(np.array(previous.shapes)))
+        enough = kept.total * (1 - threshold)
+        if len(histogram.fields) == 2 and enough <= problem.no_padding:
+            return problem.report(kept, len(kept.shapes), None, kept=True, search=False)
+        buckets, best = problem.solve()
+        if kept.total - best.total > threshold * kept.total:
+            return problem.report(best, buckets, best)
+        if len(kept.shapes) > buckets:  # `auto` now takes fewer, so `best` bounds nothing.
+            plan = problem.report(kept, len(kept.shapes), None, kept=True)
+            return plan.model_copy(update={"optimal_padded_tokens": best.padded_tokens})
+        return problem.report(kept, buckets, best, kept=True)
+
+    def curve(self, histogram: Histogram, up_to: int) -> Curve:
+        """The cost of at most 1, 2, ... `up_to` shapes, beside that of the customary rules."""
+        problem = Problem(histogram, self._cost)
+        points = (
+            Point(buckets=buckets, rules=problem.rules(buckets), **dict(problem.outcome(choice)))
+            for buckets, choice in enumerate(problem.sweep(up_to), 1)
+        )
+        return Curve(
+            points=tuple(points),
+            exact=problem.solver.sweep_is_exact,
+            no_padding_cost=self._cost.in_units(problem.no_padding),
+        )

@@ -1,0 +1,35 @@
+"""The tokenizers. `TOKENIZERS` has what a spec and a manifest must know of each.
+
+The rest is in a subclass of `tokenizer.Tokenizer`, which is imported on first use, as it loads
+TensorFlow.
+"""
+
+from typing import NamedTuple
+
+TOKENIZER_VERSION = 1
+"""Rises whenever the same spec could give other tokens. Refresh then starts from nothing."""
+
+
+class Traits(NamedTuple):
+    module: str
+    """Its class, which is in the module of the same name in lower case. Empty: it needs none."""
+    kind: str = "text"
+    """The kind of field that it makes of text."""
+    counts: str = "token"
+    """What the analyzer counts. If those are words, the tokens are learnt as pieces of them."""
+    learnable: bool = True
+    escaped: bool = False
+    """Whether a token can hold a line break."""
+    tensorflow_text: bool = False
+
+
+TOKENIZERS = {
+    "words": Traits("Words"),
+    "whitespace": Traits("Whitespace"),
+    "chars": Traits("Chars", escaped=True),
+    "bytes": Traits("", kind="bytes"),
+    "wordpiece": Traits("WordPiece", counts="word", tensorflow_text=True),
+    "sentencepiece": Traits("SentencePiece", learnable=False, escaped=True, tensorflow_text=True),
+}
+LABELS = Traits("Labels", counts="label", escaped=True)
+"""Numbers the values of label and tag fields."""

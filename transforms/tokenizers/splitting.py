@@ -1,0 +1,72 @@
+"""The ops with which tokenizers cut text.
+
+Regular expressions, case folding and subword searches are slow, and most words of a batch repeat.
+So text is first cut at ASCII white space, and the slow steps see each distinct chunk once.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from lengthwise.transforms.graph.interface import tensorflow_text
+from lengthwise.transforms.graph.ragged import ragged, take
+from lengthwise.transforms.spec import Spec
+
+
+class Split(NamedTuple):
+    """A batch of text, cut into words."""
+
+    words: tf.Tensor
+    """The strings to look up."""
+    place: Callable[[tf.Tensor | tf.RaggedTensor], tf.RaggedTensor]
+    """Given an id, or several, for each of `words`, gives the ids of each row."""
+    distinct: tf.Tensor
+    counts: tf.Tensor
+
+
+def rewrite(text: tf.Tensor, spec: Spec) -> tf.Tensor:
+    if spec.normalize:
+        text = tensorflow_text().normalize_utf8(text, spec.normalize.upper())
+    if not spec.lowercase:
+        return text
+    # TensorFlow's Unicode lower-casing ends a string at its first NUL, and so does a separator.
+    runs = tf.raw_ops.StringSplitV2(input=text, sep="\0")
+    lowered = tf.strings.join([tf.strings.lower(runs.values, encoding="utf-8"), "\0"])
+    joined = tf.strings.unsorted_segment_join(lowered, runs.indices[:, 0], tf.size(text))
+    return tf.strings.substr(joined, tf.zeros_like(text, tf.int32), tf.strings.length(joined) - 1)
+
+
+def at_spaces(text: tf.Tensor) -> tf.RaggedTensor:
+    """`tf.strings.split`, at twice its speed: that goes through a validated sparse tensor."""
+    sparse = tf.raw_ops.StringSplitV2(input=text, sep="")
+    lengths = tf.raw_ops.DenseBincount(
+        input=sparse.indices[:, 0], size=tf.size(text, tf.int64), weights=tf.zeros([0], tf.int64)
+    )
+    lengths = tf.reshape(lengths, [-1])
+    return ragged(sparse.values, tf.pad(tf.cumsum(lengths), [[1, 0]]))
+
+
+def isolate(text: tf.Tensor, characters: str) -> tf.RaggedTensor:
+    """Splits at Unicode spaces, and makes each of `characters` a token."""
+    text = tf.strings.regex_replace(text, r"\p{Z}", " ")
+    return at_spaces(tf.strings.regex_replace(text, characters, r" \0 "))
+
+
+def refined(chunks: tf.RaggedTensor, refine: Callable[[tf.Tensor], tf.RaggedTensor]) -> Split:
+    """Cuts each distinct chunk further with `refine`."""
+    distinct_chunks, chunk_of, chunk_counts = tf.unique_with_counts(chunks.values)
+    words = refine(distinct_chunks)
+
+    def place(ids: tf.Tensor | tf.RaggedTensor) -> tf.RaggedTensor:
+        splits = words.row_splits
+        if isinstance(ids, tf.RaggedTensor):
+            ids, splits = ids.values, tf.gather(ids.row_splits, splits)
+        starts, sizes = splits[:-1], splits[1:] - splits[:-1]
+        by_chunk = take(ids, tf.gather(starts, chunk_of), tf.gather(sizes, chunk_of))
+        return ragged(by_chunk.values, tf.gather(by_chunk.row_splits, chunks.row_splits))
+
+    distinct, word_of = tf.unique(words.values)
+    weights = tf.gather(chunk_counts, words.value_rowids())
+    counts = tf.math.unsorted_segment_sum(weights, word_of, tf.size(distinct))
+    return Split(words.values, place, distinct, counts)

@@ -1,0 +1,82 @@
+"""What each tokenizer knows: how it cuts text, learns or reads its vocabulary, and decodes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from lengthwise.transforms.spec import RESERVED_TOKENS, Spec
+from lengthwise.transforms.tokenizers import ranking, vocab_file
+from lengthwise.transforms.tokenizers.splitting import Split
+from lengthwise.transforms.vocabulary import Vocabulary
+
+
+class Analyzer(Protocol):
+    """What a tokenizer can ask of tf.Transform while the graph is traced."""
+
+    def count(self, tokens: tf.Tensor, counts: tf.Tensor) -> Any:
+        """Has a batch's distinct tokens counted. Gives the path of the vocabulary's file."""
+
+    def table(self, file: Any) -> tuple[tf.Tensor, Any]:
+        """A tensor that look-ups must wait for, and the table from that file's tokens to ids."""
+
+    def load(self, asset: str, make: Callable[[bytes], Any]) -> Any:
+        """`make` of one of the files that `read` gave. The graph keeps both."""
+
+
+class Admission(NamedTuple):
+    file: bytes
+    """The vocabulary, in which every earlier token has kept its id."""
+    added: int
+    revived: bool = False
+    """Whether an added token was in the training split before, and so was stored as unknown."""
+
+
+class Tokenizer:
+    """The defaults are those of whole words, ranked by their counts."""
+
+    separator = " "
+    reserved: Sequence[str] = RESERVED_TOKENS
+
+    def __init__(self, spec: Spec, vocabulary: Vocabulary) -> None:
+        self.spec, self.vocabulary = spec, vocabulary
+
+    def split(self, text: tf.Tensor) -> Split:
+        raise NotImplementedError
+
+    def look_up(self, table: Any, words: tf.Tensor) -> Any:
+        """An id for each word, or a row of them."""
+        return table.lookup(words)
+
+    def encode(self, columns: Sequence[Any], analyzer: Analyzer) -> list[Any]:
+        """The ids of each of the vocabulary's fields."""
+        splits = list(map(self.split, columns))
+        distinct = tf.concat([split.distinct for split in splits], 0)
+        counts = tf.concat([split.counts for split in splits], 0)
+        ready, table = analyzer.table(analyzer.count(distinct, counts))
+        with tf.control_dependencies([ready]):
+            words = [tf.identity(split.words) for split in splits]
+        return [s.place(self.look_up(table, w)) for s, w in zip(splits, words, strict=True)]
+
+    def decode(self, tokens: Sequence[str]) -> str:
+        return self.separator.join(tokens)
+
+    def read(self, path: str) -> tuple[Vocabulary, dict[str, bytes]]:
+        """The vocabulary of `--vocab-file`, and the assets that the graph needs, by name."""
+        tokens = vocab_file.lines(path, vocab_file.load(path))
+        return vocab_file.adopted(self.vocabulary, self.spec, tokens)
+
+    def candidates(self, totals: pa.Table) -> pa.Table:
+        """Those of the counts that could get an id. Applying it to shares first changes nothing."""
+        spec, reserved = self.spec, pa.array(self.reserved, pa.large_binary())
+        frequent = pc.greater_equal(totals["count"], spec.min_count)
+        totals = totals.filter(pc.and_not(frequent, pc.is_in(totals["token"], reserved)))
+        return ranking.commonest(totals, spec.vocab_size and spec.vocab_size - len(reserved))
+
+    def admit(self, candidates: pa.Table, file: bytes) -> Admission:
+        """Adds to the vocabulary in `file`."""
+        new = ranking.ranked(ranking.absent_from(file, candidates, self.vocabulary))
+        added = ranking.encode(new["token"], self.vocabulary)
+        return Admission(file + added, len(new), bool(pc.any(new["old"]).as_py()))
