@@ -62,6 +62,13 @@ class Suites:
         ]
         race("Formats", contenders, self._runs)
 
+    def packing(self) -> None:
+        bucketed = self._ours("8 buckets", self._corpus, *PLAIN)
+        packed = [
+            self._ours(f"`--pack {n}`", self._corpus, *PLAIN, f"--pack={n}") for n in (128, 2048)
+        ]
+        race("Packing", [bucketed, *packed], self._runs)
+
     def files(self) -> None:
         tiny = corpora.as_tiny_files(self._corpus, self._work / "tiny", 50_000)
         few, many = (("as given", self._corpus), ("50,000 files", tiny))

@@ -1,18 +1,21 @@
-"""One epoch of a small jit-compiled Transformer language model, padded in several ways.
+"""One epoch of a small jit-compiled Transformer language model: padded, packed and bucketed.
 
-python benchmarks/training.py CORPUS... [--examples 20000] [--buckets 8] [--seeds 1]
+python benchmarks/training.py CORPUS... [--examples 20000] [--seeds 3] [--ways NAME...]
 
 CORPUS is plain text, one example a line. Every way gets the same sample of it, the same initial
-weights, optimiser and mean batch size, and is scored on the same held-out lines.
+weights and optimiser and about the same real tokens in an update, and is scored on the same
+held-out lines. An update's loss is the mean over its target tokens.
 """
 
 import argparse
+import functools
+import itertools
 import random
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,16 +23,35 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from lengthwise.dataset import Corpus, load
+from lengthwise.dataset import Corpus, attention_mask, load
 from lengthwise.pipeline import Spec, build
 
-VOCABULARY, WIDTH, HEADS, LAYERS, BATCH_SIZE = 2000, 96, 4, 2, 32
-KEYS = ("text_ids", "text_targets", "text_target_mask")
+VOCABULARY, WIDTH, HEADS, LAYERS = 2000, 96, 4, 2
+WAYS = {
+    "maximum": "padded to the maximum",
+    "packed": "packed",
+    "buckets": "buckets, one to an update",
+    "several": "buckets, several to an update",
+    "rows": "buckets, one to an update, with a fixed batch size",
+    "quantiles": "quantile buckets, with a fixed batch size",
+    "longest": "padded to each batch's longest",
+}
+
+Batch = tuple[tf.Tensor, ...]
+"""Ids, segments, positions, targets and the targets' mask."""
+
+
+class Way(NamedTuple):
+    corpus: Corpus
+    batching: dict[str, object]
+    accumulated: int = 1
+    """Consecutive batches in an update."""
 
 
 class Result(NamedTuple):
     shapes: int
     padding: float
+    updates: int
     compiling: float
     epoch: float
     losses: list[float]
@@ -37,56 +59,69 @@ class Result(NamedTuple):
 
 def transformer(max_length: int) -> keras.Model:
     layers = keras.layers
-    ids = keras.Input([None], dtype="int32")
-    places = keras.ops.cumsum(keras.ops.ones_like(ids), axis=1) - 1
+    ids, segments, places = inputs = [keras.Input([None], dtype="int32") for _ in range(3)]
+    mask = attention_mask(segments, causal=True, positions=places)
     state = layers.Embedding(VOCABULARY, WIDTH)(ids) + layers.Embedding(max_length, WIDTH)(places)
     for _ in range(LAYERS):
-        # Padding comes last, so the causal mask hides it from every real token.
         normal = layers.LayerNormalization()(state)
         attention = layers.MultiHeadAttention(HEADS, WIDTH // HEADS)
-        state = state + attention(normal, normal, use_causal_mask=True)
+        state = state + attention(normal, normal, attention_mask=mask)
         hidden = layers.Dense(4 * WIDTH, activation="relu")(layers.LayerNormalization()(state))
         state = state + layers.Dense(WIDTH)(hidden)
-    return keras.Model(ids, layers.Dense(VOCABULARY)(layers.LayerNormalization()(state)))
+    return keras.Model(inputs, layers.Dense(VOCABULARY)(layers.LayerNormalization()(state)))
 
 
-def batches(corpus: Corpus, seed: int = 0, **batching: object) -> tf.data.Dataset:
-    found = corpus.batches(next_token="text", seed=seed, **batching)
-    return found.map(lambda batch: tuple(batch[key] for key in KEYS))
+def batches(way: Way, seed: int = 0) -> tf.data.Dataset:
+    def tensors(batch: dict[str, tf.Tensor]) -> Batch:
+        ids = batch["text_ids"]
+        real = tf.sequence_mask(batch["text_length"], tf.shape(ids)[1], tf.int32)
+        segments = batch.get("text_segments", real)
+        positions = batch.get("text_positions", tf.cumsum(real, axis=1, exclusive=True) * real)
+        return ids, segments, positions, batch["text_targets"], batch["text_target_mask"]
+
+    return way.corpus.batches(next_token="text", seed=seed, **way.batching).map(tensors)
 
 
-def run(
-    corpus: Corpus, batching: dict[str, object], held_out: Corpus, max_length: int, seeds: int
-) -> Result:
-    steps = corpus.steps_per_epoch(**batching)
-    samples, targets, real, cells = {}, 0, 0, 0
+def run(way: Way, held_out: Way, max_length: int, seeds: int) -> Result:
+    updates = -(-way.corpus.steps_per_epoch(**way.batching) // way.accumulated)
+    samples, real, cells = {}, 0, 0
     for seed in range(seeds):
-        for batch in batches(corpus, seed, **batching):
+        for batch in batches(way, seed):
             samples[tuple(batch[0].shape)] = batch
-            targets += np.count_nonzero(batch[2])
-            real, cells = real + np.count_nonzero(batch[0]), cells + batch[0].numpy().size
+            real, cells = real + np.count_nonzero(batch[1]), cells + batch[1].numpy().size
 
     model = transformer(max_length)
-    optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(2e-3, steps))
+    optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(2e-3, updates))
     optimizer.build(model.trainable_variables)
     fresh = [variable.numpy() for variable in optimizer.variables]
-    signature = [tf.TensorSpec([None, None], dtype) for dtype in (tf.int32, tf.int32, tf.bool)]
+    signature = [tf.TensorSpec([None, None], dtype) for dtype in [tf.int32] * 4 + [tf.bool]]
 
-    def summed_loss(ids: tf.Tensor, targets: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, model(ids))
-        return tf.reduce_sum(tf.where(mask, losses, 0))
+    def summed_loss(*batch: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        *inputs, targets, mask = batch
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, model(inputs))
+        return tf.reduce_sum(tf.where(mask, losses, 0)), tf.reduce_sum(tf.cast(mask, tf.float32))
 
     @tf.function(jit_compile=True, input_signature=signature, autograph=False)
-    def step(*batch: tf.Tensor) -> None:
+    def gradients(*batch: tf.Tensor) -> list[tf.Tensor]:
+        """Those of the summed loss, and last the number of targets."""
         with tf.GradientTape() as tape:
-            # One divisor for all steps, so that a token weighs the same in every bucket.
-            loss = summed_loss(*batch) / (targets / seeds / steps)
-        gradients = map(tf.convert_to_tensor, tape.gradient(loss, model.trainable_variables))
-        optimizer.apply(list(gradients), model.trainable_variables)
+            loss, targets = summed_loss(*batch)
+        return [*map(tf.convert_to_tensor, tape.gradient(loss, model.trainable_variables)), targets]
 
-    step.get_concrete_function()
+    @tf.function(jit_compile=True, autograph=False)
+    def update(parts: list[list[tf.Tensor]]) -> None:
+        *sums, targets = map(tf.add_n, zip(*parts, strict=True))
+        optimizer.apply([total / targets for total in sums], model.trainable_variables)
+
+    def train(data: Iterable[Batch]) -> None:
+        remaining = iter(data)
+        while parts := [gradients(*b) for b in itertools.islice(remaining, way.accumulated)]:
+            nothing = [[*map(tf.zeros_like, parts[0])] for _ in range(way.accumulated - len(parts))]
+            update(parts + nothing)  # The last update is short, and must not compile anew.
+
+    gradients.get_concrete_function()
     # A shape's first step compiles it, and its second tells how much of that was the step itself.
-    compiling = sum(timed(step, *batch) - timed(step, *batch) for batch in samples.values())
+    compiling = sum(timed(train, [batch]) - timed(train, [batch]) for batch in samples.values())
 
     score = tf.function(summed_loss, input_signature=signature)
     times, losses = [], []
@@ -94,13 +129,21 @@ def run(
         keras.utils.set_random_seed(seed)
         model.set_weights(transformer(max_length).get_weights())
         optimizer.set_weights(fresh)
-        times.append(
-            timed(lambda data: [step(*b) for b in data], batches(corpus, seed, **batching))
-        )
-        scored = batches(held_out, batch_size=BATCH_SIZE)
-        sums = np.sum([(score(*b), np.count_nonzero(b[2])) for b in scored], axis=0)
-        losses.append(float(sums[0] / sums[1]))
-    return Result(len(samples), 1 - real / cells, compiling, statistics.median(times), losses)
+        times.append(timed(train, batches(way, seed)))
+        total, targets = np.sum([score(*batch) for batch in batches(held_out)], axis=0)
+        losses.append(float(total / targets))
+    epoch = statistics.median(times)
+    return Result(len(samples), 1 - real / cells, updates, compiling, epoch, losses)
+
+
+def budgeted(corpus: Corpus, updates: int, accumulated: int, tokens: int) -> Way:
+    """With the token budget that comes nearest to that many updates."""
+    longest = corpus.shapes[-1]["text"]
+    budget = min(
+        range(longest, max(2 * tokens // accumulated, longest) + 1),
+        key=lambda n: abs(corpus.steps_per_epoch(tokens_per_batch=n) - updates * accumulated),
+    )
+    return Way(corpus, {"tokens_per_batch": budget}, accumulated)
 
 
 def timed(function, *arguments) -> float:
@@ -130,37 +173,43 @@ def main(given: argparse.Namespace, scratch: Path) -> None:
         return load(scratch / name)
 
     cap, count = given.max_length, given.buckets
-    one = built("one", buckets=1, max_length=cap, split={"valid": scratch / "valid.txt"})
-    held_out = load(scratch / "one", "valid")
+    one = built("one", boundaries=[cap], max_length=cap, split={"valid": scratch / "valid.txt"})
+    held_out = Way(load(scratch / "one", "valid"), {"batch_size": 32})
     lengths = np.concatenate(
         [batch["text_length"] for batch in one.batches(batch_size=4096, padding="longest")]
     )
     quantiles = np.quantile(lengths, np.arange(1, count + 1) / count, method="inverted_cdf")
-    ours, rows = built("ours", buckets=count, max_length=cap), {"batch_size": BATCH_SIZE}
-    edges = np.array([shape["text"] for shape in ours.shapes])
-    budget = round(BATCH_SIZE * edges[edges.searchsorted(lengths)].mean())  # About as many steps.
+    bucketed = functools.cache(lambda: built("buckets", buckets=count, max_length=cap))
+
+    # Packed rows are the coarsest unit, so they set the tokens in an update.
+    tokens = given.rows * cap
+    updates, rows = -(-lengths.sum() // tokens), {"batch_size": round(tokens / lengths.mean())}
     ways = {
-        "padded to the maximum": (one, rows),
-        "padded to each batch's longest": (one, rows | {"padding": "longest"}),
-        "quantile buckets": (built("even", boundaries=np.unique(quantiles).tolist()), rows),
-        "Lengthwise": (ours, rows),
-        "Lengthwise, with a token budget": (ours, {"tokens_per_batch": budget}),
+        "maximum": lambda: Way(one, rows),
+        "packed": lambda: Way(built("packed", pack=cap), {"batch_size": given.rows}),
+        "buckets": lambda: budgeted(bucketed(), updates, 1, tokens),
+        "several": lambda: budgeted(bucketed(), updates, given.accumulate, tokens),
+        "rows": lambda: Way(bucketed(), rows),
+        "quantiles": lambda: Way(built("even", boundaries=np.unique(quantiles).tolist()), rows),
+        "longest": lambda: Way(one, rows | {"padding": "longest"}),
     }
     results = {}
-    for name, (corpus, batching) in ways.items():
-        if name.startswith("Lengthwise") or not given.ours_only:
-            print(f"Training: {name}", file=sys.stderr)
-            results[name] = run(corpus, batching, held_out, cap, given.seeds)
+    for name in given.ways:
+        print(f"Training: {WAYS[name]}", file=sys.stderr)
+        results[name] = run(ways[name](), held_out, cap, given.seeds)
 
-    print(f"{one.examples:,} examples of up to {lengths.max()} tokens, {BATCH_SIZE} a batch.\n")
-    print("| batches | shapes | padding | compile, s | epoch, s | to ours | validation loss |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print(f"{one.examples:,} examples of up to {lengths.max()} tokens, {given.seeds} seeds.\n")
+    print(
+        "| batches | shapes | padding | tokens an update | compile, s | epoch, s | speed "
+        "| validation loss | its range |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|"
+    )
     for name, result in results.items():
-        spread = f" ± {statistics.stdev(result.losses):.3f}" if given.seeds > 1 else ""
         print(
-            f"| {name} | {result.shapes} | {result.padding:.1%} | {result.compiling:.1f} "
-            f"| {result.epoch:.1f} | {result.epoch / results['Lengthwise'].epoch:.2f} "
-            f"| {statistics.mean(result.losses):.3f}{spread} |"
+            f"| {WAYS[name]} | {result.shapes} | {result.padding:.1%} "
+            f"| {lengths.sum() / result.updates:.0f} | {result.compiling:.1f} | {result.epoch:.1f} "
+            f"| {results[given.ways[0]].epoch / result.epoch:.2f}× "
+            f"| {statistics.mean(result.losses):.3f} "
+            f"| {min(result.losses):.3f} to {max(result.losses):.3f} |"
         )
 
 
@@ -170,7 +219,11 @@ if __name__ == "__main__":
     parser.add_argument("--examples", type=int, default=20_000, help="lines to train on")
     parser.add_argument("--buckets", type=int, default=8)
     parser.add_argument("--max-length", type=int, default=48)
-    parser.add_argument("--seeds", type=int, default=1, help="epochs from fresh weights, each way")
-    parser.add_argument("--ours-only", action="store_true", help="leave out the other ways")
+    parser.add_argument("--rows", type=int, default=9, help="packed rows in an update")
+    parser.add_argument("--accumulate", type=int, default=4, help="batches in one of `several`")
+    parser.add_argument("--seeds", type=int, default=3, help="epochs from fresh weights, each way")
+    parser.add_argument(
+        "--ways", nargs="+", choices=WAYS, default=list(WAYS)[:4], help="speed is to the first"
+    )
     with tempfile.TemporaryDirectory() as folder:
         main(parser.parse_args(), Path(folder))

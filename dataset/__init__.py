@@ -10,11 +10,26 @@ from lengthwise.transforms.errors import DamagedError, InputError
 
 if TYPE_CHECKING:
     from lengthwise.dataset.reader.corpus import Corpus, load
+    from lengthwise.dataset.reader.masks import attention_mask
     from lengthwise.dataset.reader.padding import pad_bytes, pad_vectors
 
-__all__ = ["Corpus", "DamagedError", "InputError", "load", "pad_bytes", "pad_vectors"]
+__all__ = [
+    "Corpus",
+    "DamagedError",
+    "InputError",
+    "attention_mask",
+    "load",
+    "pad_bytes",
+    "pad_vectors",
+]
 
-_MODULES = {"Corpus": "corpus", "load": "corpus", "pad_bytes": "padding", "pad_vectors": "padding"}
+_MODULES = {
+    "Corpus": "corpus",
+    "attention_mask": "masks",
+    "load": "corpus",
+    "pad_bytes": "padding",
+    "pad_vectors": "padding",
+}
 
 
 def __getattr__(name: str) -> Any:

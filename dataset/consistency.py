@@ -38,7 +38,7 @@ def gaps(
 
 def miscounts(manifest: Manifest) -> Iterator[str]:
     for segment in manifest.segments:
-        for cause in _segment_miscounts(segment):
+        for cause in _segment_miscounts(segment, bool(manifest.plan.packed)):
             yield f"in segment {segment.key} ({segment.split}), {cause}"
     train, plan = manifest.tally(TRAIN), manifest.plan
     if Counter(train.examples) != Counter(dict(enumerate(plan.examples))):
@@ -47,7 +47,7 @@ def miscounts(manifest: Manifest) -> Iterator[str]:
         yield f"the plan has {plan.real_tokens:,} real tokens and the training split {tokens:,}"
 
 
-def _segment_miscounts(segment: Segment) -> Iterator[str]:
+def _segment_miscounts(segment: Segment, packed: bool) -> Iterator[str]:
     tally = segment.tally
     came, went = tally.read + tally.added, sum([*tally.examples.values(), *tally.dropped.values()])
     if came != went:
@@ -55,7 +55,7 @@ def _segment_miscounts(segment: Segment) -> Iterator[str]:
     listed: Counter[int] = Counter()
     for shard in segment.shards:
         listed[shard.bucket] += shard.examples
-        if shard.rows != shard.examples:
+        if not packed and shard.rows != shard.examples:
             yield f"{shard.path} has {shard.examples:,} examples in {shard.rows:,} rows"
     for bucket in sorted({*listed, *tally.examples}):
         if listed[bucket] != (count := tally.examples.get(bucket, 0)):

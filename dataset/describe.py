@@ -31,6 +31,7 @@ def describe(version: Version) -> dict[str, Any]:
             for field in vocabulary.fields
         },
         "plan": manifest.plan.model_dump(mode="json"),
+        "most_per_row": manifest.most_per_row if manifest.plan.packed else 1,
         "spec": manifest.spec.model_dump(mode="json"),
         "drift": manifest.drift and manifest.drift.model_dump(mode="json"),
     }

@@ -1,19 +1,20 @@
 """A few stored examples, turned back into text."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice, zip_longest
+from itertools import accumulate, islice, pairwise, zip_longest
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from lengthwise.dataset import ranges
 from lengthwise.dataset.layout import Version
-from lengthwise.dataset.manifest import Bucket
+from lengthwise.dataset.manifest import Bucket, Manifest
 from lengthwise.dataset.reader.blocks import check_shards
 from lengthwise.dataset.reader.decoding import Decoder
 from lengthwise.dataset.shards import UNPARSABLE, ShardReader
 from lengthwise.transforms.errors import DamagedError
 from lengthwise.transforms.fields import Field
+from lengthwise.transforms.rows import row_types
 
 
 class Example(NamedTuple):
@@ -29,6 +30,7 @@ def decoded(version: Version, split: str, count: int) -> list[Example]:
     reader, decoder = ShardReader(version), Decoder(version)
     buckets = version.manifest.buckets(split)
     wanted = _shares([bucket.rows for bucket in buckets], count)
+    keys = list(row_types(reader.fields, version.manifest.spec))
     segments = {shard.path: s for s in version.manifest.segments for shard in s.shards}
 
     def first(number: int, bucket: Bucket, left: int) -> Iterator[Example]:
@@ -45,12 +47,13 @@ def decoded(version: Version, split: str, count: int) -> list[Example]:
                     columns = reader.parse(tf.strings.substr(*block)[:left])
                 except UNPARSABLE:
                     raise DamagedError(f"{path} is damaged: a record cannot be read.") from None
-                for row in zip(*(_rows(columns[f.key]) for f in reader.fields), strict=True):
-                    yield _example(number, dict(zip(reader.fields, row, strict=True)), decoder)
+                for values in zip(*(_rows(columns[key]) for key in keys), strict=True):
+                    for each in _unpacked(dict(zip(keys, values, strict=True)), version.manifest):
+                        yield _example(number, each, decoder)
                 left -= len(block.sizes)
 
     turns = zip_longest(*map(first, range(len(buckets)), buckets, wanted))
-    return [example for turn in turns for example in turn if example]
+    return [example for turn in turns for example in turn if example][:count]
 
 
 def _shares(sizes: Sequence[int], count: int) -> list[int]:
@@ -65,6 +68,20 @@ def _shares(sizes: Sequence[int], count: int) -> list[int]:
 
 def _rows(column: Any) -> Any:
     return column.to_list() if isinstance(column, tf.RaggedTensor) else column.numpy().tolist()
+
+
+def _unpacked(row: dict[str, Any], manifest: Manifest) -> Iterator[dict[Field, Any]]:
+    """The row's examples: one, unless it is packed."""
+    fields, first = manifest.stored_fields, manifest.fields[0].packed_keys.lengths
+    if not manifest.plan.packed:
+        yield {field: row[field.key] for field in fields}
+        return
+    each: list[Sequence[Any]] = []
+    for field in fields:
+        lengths = row[field.packed_keys.lengths if field.is_sequence else first]
+        edges = pairwise(accumulate((n * field.width for n in lengths), initial=0))
+        each.append(row[field.key] if field.is_scalar else [row[field.key][a:b] for a, b in edges])
+    yield from (dict(zip(fields, values, strict=True)) for values in zip(*each, strict=True))
 
 
 def _example(bucket: int, row: dict[Field, Any], decoder: Decoder) -> Example:

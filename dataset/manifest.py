@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from lengthwise.transforms.fields import EXAMPLE_ID, Field
+from lengthwise.transforms.fields import Field
 from lengthwise.transforms.planning.buckets import Plan
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.spec import Spec, stored_fields
 from lengthwise.transforms.stored import Frozen, StoredFile
 from lengthwise.transforms.tally import Tally
 from lengthwise.transforms.vocabulary import Vocabulary
@@ -24,6 +24,7 @@ class Shard(StoredFile):
     bucket: int
     rows: int
     examples: int
+    most_per_row: int = 1
 
 
 class Part(Frozen):
@@ -152,7 +153,14 @@ class Manifest(Frozen):
 
     @property
     def stored_fields(self) -> tuple[Field, ...]:
-        return (*self.fields, EXAMPLE_ID) if self.spec.example_id else self.fields
+        return stored_fields(self.fields, self.spec)
+
+    @property
+    def most_per_row(self) -> int:
+        """The room that a batch has for each packed row's examples, in every split."""
+        assert self.plan.packed
+        found = (shard.most_per_row for segment in self.segments for shard in segment.shards)
+        return self.spec.max_per_row or max(found, default=self.plan.packed.most_per_row)
 
     def vocabulary(self, field: str) -> Vocabulary | None:
         return next((found for found in self.vocabularies if field in found.fields), None)

@@ -44,4 +44,4 @@ class ShardReader:
 
     def parse(self, records: tf.Tensor) -> columns.Columns:
         """As the reader does: raw records go through the graph."""
-        return columns.parse(records, self.fields, self._graph)
+        return columns.parse(records, self._version.manifest, self._graph)

@@ -1,6 +1,7 @@
 """The part of `verify` that opens the shards. Each check covers a vector of records at once."""
 
 from collections.abc import Iterator, Mapping, Set
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from lengthwise.dataset.shards import UNPARSABLE, UNREACHABLE, ShardReader
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import DamagedError, InputError, UnreachableError
 from lengthwise.transforms.fields import Field
+from lengthwise.transforms.planning.buckets.options import packs_whole
 
 _FRAME_BYTES = 16
 """What TFRecord puts round each record: its length and two checksums."""
@@ -80,14 +82,18 @@ def _read(
     """Gives the shard's real tokens."""
     if shard.bucket not in shapes:
         raise _Fault(f"the manifest puts it in bucket {shard.bucket}, which does not exist")
-    count = position = tokens = 0
+    count = position = tokens = examples = 0
     offsets: list[int] = []
     step = blocks.block_rows
     try:
         for records in reader.records(shard):
             sizes = tf.strings.length(records).numpy().astype(np.int64) + _FRAME_BYTES
             offsets += (position + sizes.cumsum() - sizes)[-count % step :: step].tolist()
-            tokens += _check(manifest, reader.parse(records), shapes[shard.bucket], count)
+            columns = reader.parse(records)
+            tokens += _check(manifest, columns, shapes[shard.bucket], count)
+            examples += (
+                _check_packed(manifest, columns, shard, count) if manifest.plan.packed else 0
+            )
             count, position = count + len(sizes), position + int(sizes.sum())
     except tf.errors.DataLossError:
         raise _Fault("a record is cut short, or fails its own checksum") from None
@@ -95,6 +101,10 @@ def _read(
         raise _Fault("a record is not a tf.train.Example of this dataset's fields") from None
     if count != shard.rows:
         raise _Fault(f"it holds {count:,} records, not {shard.rows:,}")
+    # With `concat`, an example that runs on is counted in each of its rows.
+    spare = 0 if packs_whole(manifest.spec) else count - 1
+    if manifest.plan.packed and not shard.examples <= examples <= shard.examples + spare:
+        raise _Fault(f"its rows hold {examples:,} examples, not {shard.examples:,}")
     if position != shard.size:
         raise _Fault("there are bytes after its last record")
     if offsets != blocks.offsets.tolist():
@@ -104,12 +114,7 @@ def _read(
 
 def _check(manifest: Manifest, columns: Columns, shape: Mapping[str, int], before: int) -> int:
     """Gives the real tokens of these records, which have `before` others before them."""
-
-    def refuse(wrong: Any, cause: str) -> None:
-        for row in np.flatnonzero(wrong)[:1]:
-            raise _Fault(f"record {before + row + 1:,} {cause}")
-
-    lengths = {}
+    refuse, lengths = partial(_refuse, before), {}
     for field in manifest.fields:
         column, name = columns[field.key], repr(field.name)
         if field.is_sequence:
@@ -131,6 +136,31 @@ def _check(manifest: Manifest, columns: Columns, shape: Mapping[str, int], befor
                     f"end at {valid.stop - 1}"
                 )
     return sum(int(found.sum()) for found in lengths.values())
+
+
+def _check_packed(manifest: Manifest, columns: Columns, shard: Shard, before: int) -> int:
+    """Gives the examples in these rows."""
+    refuse, most = partial(_refuse, before), min(shard.most_per_row, manifest.most_per_row)
+    counts = _sizes(columns[manifest.fields[0].packed_keys.lengths])
+    refuse(counts > most, f"has more than {most:,} examples")
+    for field in (f for f in manifest.stored_fields if f.is_scalar or f.is_sequence):
+        each, name = (
+            columns[field.key if field.is_scalar else field.packed_keys.lengths],
+            field.name,
+        )
+        refuse(_sizes(each) != counts, f"has not one value of {name!r} for each example")
+        if field.is_sequence:
+            total = tf.reduce_sum(each, axis=1).numpy() * field.width
+            wrong = (total != _sizes(columns[field.key])) | (
+                tf.reduce_min(each, axis=1).numpy() < 1
+            )
+            refuse(wrong, f"has examples whose lengths do not make up its {name!r}")
+    return int(counts.sum())
+
+
+def _refuse(before: int, wrong: Any, cause: str) -> None:
+    for row in np.flatnonzero(wrong)[:1]:
+        raise _Fault(f"record {before + row + 1:,} {cause}")
 
 
 def _sizes(column: Any) -> Any:

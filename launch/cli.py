@@ -44,7 +44,7 @@ def plan(values: flags.Values) -> None:
 def _commands() -> tuple[_Parser, dict[str, _Parser]]:
     parser = _Parser(
         prog="lengthwise",
-        description="Optimally bucketed TFRecords and a transform graph from a corpus.",
+        description="Optimally bucketed or packed TFRecords and a transform graph from a corpus.",
     )
     parser.add_argument("--version", action="version", version=metadata.version("lengthwise"))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -81,7 +81,7 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
     flags.add_flags(sub, RefreshOptions)
     flags.add_flags(sub.add_argument_group("running"), RunOptions)
 
-    sub = command(plan, "find the best buckets for a length histogram", "json")
+    sub = command(plan, "find the best buckets or packed rows for a length histogram", "json")
     sub.add_argument("source", metavar="SOURCE", help="a dataset, or a CSV of lengths and `count`")
     flags.add_flags(sub, PlanOptions)
 
@@ -114,7 +114,7 @@ def _add_spec(parser: _Parser) -> None:
             group = parser.add_argument_group(_SPEC_GROUPS[name])
         if name != "inputs" and name not in PlanOptions.model_fields:
             flags.add_flags(group, Spec, [name])
-    flags.add_flags(parser.add_argument_group("buckets"), PlanOptions)
+    flags.add_flags(parser.add_argument_group("buckets and packing"), PlanOptions)
 
 
 def _parse(argv: Sequence[str]) -> dict[str, Any]:

@@ -4,20 +4,28 @@ import codecs
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, NonNegativeInt, PositiveInt, model_validator
 
 from lengthwise.transforms import storage
-from lengthwise.transforms.fields import KINDS, RESERVED_KEYS, Field, KeepType
+from lengthwise.transforms.fields import (
+    EXAMPLE_ID,
+    EXAMPLE_MASK,
+    KINDS,
+    RESERVED_KEYS,
+    Field,
+    KeepType,
+)
 from lengthwise.transforms.formats.catalog import FORMATS
 from lengthwise.transforms.planning.buckets.options import (
     Commas,
     PlanOptions,
     Share,
-    cap_of,
+    caps_of,
     option,
+    row_shape,
 )
 from lengthwise.transforms.tokenizers import TOKENIZERS
 
@@ -118,6 +126,14 @@ class Spec(PlanOptions):
     def _check_fields(self) -> Self:
         fields = fields_of(self)
         taken = Counter([*RESERVED_KEYS, *(key for field in fields for key in field.names)])
+        if self.pack:
+            sequences = [field for field in fields if field.is_sequence]
+            row_shape(self, [field.name for field in sequences])
+            taken.update([EXAMPLE_MASK, *(key for field in sequences for key in field.packed_keys)])
+            if self.analyze_only and self.pack_mode == "concat":
+                raise ValueError("--pack-mode concat needs rows on disk, so not --analyze-only")
+            if self.store == "raw":
+                raise ValueError("--pack needs --store ids: a row's raw text has no fixed length")
         if clash := next((key for key, uses in taken.items() if uses > 1), None):
             raise ValueError(
                 f"the name {clash!r} is used twice, or is reserved; rename a field with NEW={clash}"
@@ -150,8 +166,11 @@ class Spec(PlanOptions):
             raise ValueError("--vocab-file is used whole: leave out --vocab-size and --min-count")
         if self.vocab_size is not None and self.vocab_size <= len(RESERVED_TOKENS):
             raise ValueError("--vocab-size counts the 4 reserved tokens, so it must be at least 5")
-        if (cap := cap_of(self)) is not None and cap <= self.bos + self.eos:
-            raise ValueError("--max-length leaves no room beside <s> and </s>")
+        caps = caps_of(self, [field.name for field in fields_of(self) if field.is_sequence])
+        if caps and min(caps) <= self.bos + self.eos:
+            raise ValueError(
+                f"--{'pack' if self.pack else 'max-length'} leaves no room beside <s> and </s>"
+            )
         return self
 
 
@@ -170,6 +189,11 @@ def fields_of(spec: Spec) -> tuple[Field, ...]:
         f.model_copy(update={"dtype": types[f.name], "declared": True}) if f.name in types else f
         for f in fields
     )
+
+
+def stored_fields(fields: Sequence[Field], spec: Spec) -> tuple[Field, ...]:
+    """Those of the graph, and those that go round it."""
+    return (*fields, EXAMPLE_ID) if spec.example_id else tuple(fields)
 
 
 def anchored(spec: Spec) -> Spec:

@@ -163,7 +163,7 @@ class StoredBatches:
         self, chunks: tf.data.Dataset, bucket: tf.Tensor, size: tf.Tensor, shape: tf.Tensor
     ) -> tf.data.Dataset:
         def stack(records: tf.Tensor) -> Batch:
-            columns = parse(records, self._fields, self._graph)
+            columns = parse(records, self._version.manifest, self._graph)
             return self._collator.stack(columns, tf.size(records), bucket, size, shape)
 
         return chunks.map(stack).prefetch(1).unbatch()

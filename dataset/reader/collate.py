@@ -1,4 +1,4 @@
-"""Turns the columns of one bucket's examples into padded batches."""
+"""Turns the columns of one bucket's rows into padded batches."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +9,8 @@ from lengthwise.dataset.manifest import Manifest
 from lengthwise.dataset.reader.columns import Columns, padding_id
 from lengthwise.dataset.reader.options import Padding
 from lengthwise.transforms.errors import InputError
-from lengthwise.transforms.fields import Field
+from lengthwise.transforms.fields import EXAMPLE_MASK, Field
+from lengthwise.transforms.graph.ragged import ragged
 
 Batch = dict[str, tf.Tensor]
 
@@ -36,13 +37,14 @@ class Collator:
         self._sequences = [field for field in self._fields if field.is_sequence]
         self._longest = padding == "longest"
         self._size = size
+        self._most = manifest.most_per_row if manifest.plan.packed else None
         self._lengths = {} if self._longest else lengths
         self._predicted = None if next_token is None else self._predictable(next_token)
 
     def stack(
         self, columns: Columns, count: tf.Tensor, bucket: tf.Tensor, size: tf.Tensor, shape: Any
     ) -> Batch:
-        """`count` examples as `[batches, size, ...]`, filled up to whole batches, at least one.
+        """`count` rows as `[batches, size, ...]`, filled up to whole batches, at least one.
 
         `shape` has the bucket's length for each sequence field.
         """
@@ -56,6 +58,9 @@ class Collator:
             if not isinstance(column, tf.RaggedTensor):
                 flat[field.key] = _filled(column, rows)
                 continue
+            if field.is_scalar:  # One for each example of a packed row.
+                flat[field.key] = column.to_tensor(shape=[rows, self._most])
+                continue
             owner = self._owner(field)
             if field is owner:
                 flat[field.length_key] = _filled(tf.cast(column.row_lengths(), tf.int32), rows)
@@ -68,6 +73,8 @@ class Collator:
             flat[field.key] = column.to_tensor(
                 padding_id(self._manifest, field), shape=[rows, length, *column.shape[2:]]
             )
+            if self._most and field is owner:
+                flat |= self._segments(field, columns[field.packed_keys.lengths], rows, length)
         if self._predicted:
             flat.update(self._targets(self._predicted, flat))
         return {key: _grouped(flat[key], batches, size) for key in sorted(flat)}
@@ -78,13 +85,26 @@ class Collator:
 
     def _trimmed(self, batch: Batch) -> Batch:
         rows = tf.math.count_nonzero(batch["row_mask"], dtype=tf.int32)
-        owners = {field.key: self._owner(field) for field in self._fields}
+        owners = {f.key: self._owner(f) for f in self._fields if not f.is_scalar}
+        owners |= {key: f for f in self._sequences if self._most for key in f.packed_keys}
         if self._predicted:
             owners.update(dict.fromkeys(_target_keys(self._predicted), self._predicted))
         longest = {field: tf.reduce_max(batch[field.length_key]) for field in self._sequences}
         return {
-            key: value[:rows, : longest[owners[key]]] if value.shape.rank > 1 else value[:rows]
+            key: value[:rows, : longest[owners[key]]] if key in owners else value[:rows]
             for key, value in batch.items()
+        }
+
+    def _segments(self, field: Field, lengths: tf.RaggedTensor, rows: Any, length: Any) -> Batch:
+        """From the lengths of each row's examples."""
+        places = tf.ragged.range(tf.cast(lengths.values, tf.int32))
+        numbers = tf.ragged.range(1, tf.cast(lengths.row_lengths(), tf.int32) + 1)
+        splits, keys = tf.gather(places.row_splits, lengths.row_splits), field.packed_keys
+        segments = tf.gather(numbers.values, places.value_rowids())
+        return {
+            keys.segments: ragged(segments, splits).to_tensor(shape=[rows, length]),
+            keys.positions: ragged(places.values, splits).to_tensor(shape=[rows, length]),
+            EXAMPLE_MASK: numbers.to_tensor(shape=[rows, self._most]) > 0,
         }
 
     def _owner(self, field: Field) -> Field:
@@ -93,10 +113,12 @@ class Collator:
 
     def _targets(self, field: Field, flat: Batch) -> Batch:
         ids = tf.cast(flat[field.key], tf.int32)
-        shifted = tf.pad(
-            ids[:, 1:], [[0, 0], [0, 1]], constant_values=padding_id(self._manifest, field)
-        )
+        padding = padding_id(self._manifest, field)
+        shifted = tf.pad(ids[:, 1:], [[0, 0], [0, 1]], constant_values=padding)
         mask = tf.sequence_mask(flat[field.length_key] - 1, tf.shape(ids)[1])
+        if self._most:  # An example's first token is no target of the one before.
+            mask &= tf.pad(flat[field.packed_keys.positions][:, 1:], [[0, 0], [0, 1]]) > 0
+            shifted = tf.where(mask, shifted, padding)
         values = [tf.ensure_shape(value, ids.shape) for value in (shifted, mask)]
         return dict(zip(_target_keys(field), values, strict=True))
 

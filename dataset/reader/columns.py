@@ -1,6 +1,6 @@
 """Columns: the unpadded values of some rows, by `Field.key`, as the graph outputs them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ from lengthwise.dataset.manifest import Manifest
 from lengthwise.transforms.fields import Field
 from lengthwise.transforms.graph.apply import Graph
 from lengthwise.transforms.graph.interface import tensor_spec
+from lengthwise.transforms.rows import row_types
 
 Columns = Mapping[str, Any]
 
@@ -19,13 +20,14 @@ def padding_id(manifest: Manifest, field: Field) -> int:
     return (vocabulary and vocabulary.pad) or 0
 
 
-def parse(records: tf.Tensor, fields: Sequence[Field], graph: Graph | None) -> Columns:
-    """Parses serialized Examples. With a graph they hold its inputs, and go through it."""
-    if graph is None:
-        features = {field.key: _feature(field.codec.stored_type) for field in fields}
-        return dict(tf.io.parse_example(records, features))
-    raw = tf.io.parse_example(records, {f.name: _feature(f.codec.raw_type) for f in fields})
-    return {**raw, **graph(raw)}
+def parse(records: tf.Tensor, manifest: Manifest, graph: Graph | None) -> Columns:
+    """Parses serialized rows. With a graph they hold its inputs, and go through it."""
+    fields = manifest.stored_fields
+    types = (
+        {f.name: f.codec.raw_type for f in fields} if graph else row_types(fields, manifest.spec)
+    )
+    parsed = tf.io.parse_example(records, {key: _feature(type_) for key, type_ in types.items()})
+    return {**parsed, **graph(parsed)} if graph else dict(parsed)
 
 
 def _feature(column: pa.DataType) -> Any:

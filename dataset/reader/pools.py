@@ -37,7 +37,9 @@ class Groups:
         self.planned = [
             Group(bucket, sizes[bucket], shape) for bucket, shape in enumerate(plan.shapes)
         ]
-        self.complete = any(min(shape) >= (cap or np.inf) for shape in plan.shapes)
+        self.complete = bool(plan.packed) or any(
+            min(shape) >= (cap or np.inf) for shape in plan.shapes
+        )
         """Whether every example is sure to fit a planned shape."""
 
     def numbers(self, examples: Examples) -> Ints:

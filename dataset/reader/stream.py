@@ -15,11 +15,14 @@ from lengthwise.dataset.manifest import Manifest
 from lengthwise.dataset.reader.collate import Batch, Collator, common
 from lengthwise.dataset.reader.options import Batching, Passes
 from lengthwise.dataset.reader.pools import Group, Groups, Pool
+from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.formats import probing, reading
 from lengthwise.transforms.formats.pieces import Piece, whole
 from lengthwise.transforms.formats.sources import Source, list_sources
 from lengthwise.transforms.graph.apply import Graph
 from lengthwise.transforms.graph.interface import tensor_spec
+from lengthwise.transforms.planning.buckets.options import packs_whole
+from lengthwise.transforms.rows import packed, row_types
 from lengthwise.transforms.selection import Selection
 from lengthwise.transforms.spec import TRAIN, Spec, Strings, anchored
 from lengthwise.transforms.tally import Tally
@@ -41,6 +44,10 @@ def streamed(
     next_token: str | None,
 ) -> tf.data.Dataset:
     manifest = version.manifest
+    if manifest.plan.packed and not packs_whole(manifest.spec):
+        raise InputError(
+            "`stream` packs whole examples only, so build these files to concatenate them."
+        )
     sources = _sources(manifest.spec, files)
     probing.probe(manifest.spec, sources)
     groups, fields = Groups(manifest, batching), manifest.stored_fields
@@ -52,7 +59,7 @@ def streamed(
     same = groups.complete or batching.batch_size
     size = common([group.size for group in groups.planned]) if same else None
     collator = Collator(manifest, batching.padding, next_token, size, lengths)
-    specs = {field.key: tensor_spec(field.codec.stored_type) for field in fields}
+    specs = {key: tensor_spec(type_) for key, type_ in row_types(fields, manifest.spec).items()}
 
     def generate() -> Iterator[tuple[Any, ...]]:
         for epoch in itertools.islice(itertools.count(), passes.epochs):
@@ -92,8 +99,9 @@ def _epoch(
     groups: Groups,
     random: np.random.Generator | None,
 ) -> Iterator[tuple[Group, pa.RecordBatch]]:
+    spec = manifest.spec
     pool, held, told = Pool(groups, random), 0, set[str]()
-    selection = Selection(manifest.spec, manifest.fields, manifest.vocabularies)
+    selection = Selection(spec, manifest.fields, manifest.vocabularies)
     batches = (
         b for pieces in _pieces(sources, random) for b in reading.read(pieces, manifest.fields)
     )
@@ -103,12 +111,17 @@ def _epoch(
             first = selection.tally.first(reason)
             place = f"{first.file}:{first.line}"
             _log.warning("%s is the first record left out as `%s`: %s", place, reason, first.detail)
-        pool.add(pa.record_batch(examples.columns), groups.numbers(examples))
+        rows, numbers = pa.record_batch(examples.columns), groups.numbers(examples)
+        if manifest.plan.packed and len(rows):
+            rows, _ = packed(rows, manifest.stored_fields, spec, random, manifest.most_per_row)
+            numbers = np.zeros(len(rows), np.int64)
+        if len(rows):
+            pool.add(rows, numbers)
         held += max(batch.size, batch.columns.nbytes)
         if held >= POOL_BYTES:
             held = 0
             yield from pool.deal(last=False)
-    _close(selection.tally, manifest.spec.max_rejects)
+    _close(selection.tally, spec.max_rejects)
     yield from pool.deal(last=True)
 
 
@@ -144,7 +157,7 @@ def _pieces(sources: Sequence[Source], random: np.random.Generator | None) -> It
 def _arrays(column: pa.Array) -> tuple[Any, ...]:
     """A column's values, and the row splits of a ragged one."""
     if pa.types.is_large_list(column.type):
-        return column.values.to_numpy(), column.offsets.to_numpy()
+        return column.values.to_numpy(zero_copy_only=False), column.offsets.to_numpy()
     return (column.to_numpy(zero_copy_only=False),)
 
 

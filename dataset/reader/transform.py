@@ -1,6 +1,6 @@
 """New input through a dataset's graph, padded as in a batch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import tensorflow as tf
 from lengthwise.dataset.manifest import Manifest
 from lengthwise.dataset.reader.columns import padding_id
 from lengthwise.transforms.errors import InputError
-from lengthwise.transforms.fields import Field
+from lengthwise.transforms.fields import EXAMPLE_MASK, Field
 from lengthwise.transforms.graph import interface
 from lengthwise.transforms.graph.apply import Graph
 
@@ -41,7 +41,7 @@ class Transform(tf.Module):
             if isinstance(column, tf.RaggedTensor):
                 column = column.to_tensor(padding_id(self._manifest, field))
             batch[field.key] = column
-        return batch
+        return _as_packed(batch, fields) if self._manifest.plan.packed else batch
 
     def _given(self, features: Mapping[str, Any]) -> list[Field]:
         fields = {field.name: field for field in self._manifest.fields}
@@ -57,6 +57,19 @@ class Transform(tf.Module):
         ):
             raise InputError(f"Tags follow the tokens of {first!r}, so give that field too.")
         return [field for name, field in fields.items() if name in features]
+
+
+def _as_packed(batch: dict[str, tf.Tensor], fields: Sequence[Field]) -> dict[str, tf.Tensor]:
+    """As rows of one example each."""
+    batch[EXAMPLE_MASK] = tf.ones([tf.shape(batch[fields[0].key])[0], 1], tf.bool)
+    for field in fields:
+        if field.is_scalar:
+            batch[field.key] = batch[field.key][:, None]
+        elif field.is_sequence:
+            real = tf.sequence_mask(batch[field.length_key], dtype=tf.int32)
+            batch[field.packed_keys.segments] = real
+            batch[field.packed_keys.positions] = tf.cumsum(real, axis=1, exclusive=True) * real
+    return batch
 
 
 def _input(field: Field, value: Any) -> Any:

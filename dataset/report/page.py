@@ -37,7 +37,9 @@ def render(version: Version, moments: list[timeline.Moment] | None = None) -> by
     charts = {
         "fields": plan.fields,
         "lengths": lengths.chart(demand, plan),
-        "curve": curve.chart(histogram, plan, manifest.spec),
+        "curve": curve.chart(
+            histogram, plan.packed.bucketed if plan.packed else plan, manifest.spec
+        ),
         "coverage": {v.name: _coverage(v) for v in manifest.vocabularies if v.tokenizer},
         "moment": timeline.Moment._fields,
     }

@@ -27,7 +27,9 @@ _CURVE_ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 
 _DISPLACES = {
     "buckets": ("boundaries", "compile_cost"),
-    "boundaries": ("buckets", "compile_cost"),
+    "boundaries": ("buckets", "compile_cost", "pack", "pack_mode", "max_per_row"),
+    "pack": ("boundaries",),
+    "pack_mode": ("max_per_row",),
     "batch_size": ("tokens_per_batch", "batch_multiple"),
     "tokens_per_batch": ("batch_size",),
 }
@@ -41,7 +43,7 @@ def plan(values: Values) -> None:
         histogram, spec = version.histogram(), version.manifest.spec
         displaced = {name for given in values for name in _DISPLACES.get(given, ())}
         saved = {name: value for name, value in spec if name not in displaced}
-        cap = None if "boundaries" in values else cap_of(spec)
+        cap = None if values.keys() & {"boundaries", "pack"} else cap_of(spec)
         values = saved | {"max_length": cap} | dict(values)
     else:
         histogram = Histogram.read(source)
@@ -51,6 +53,9 @@ def plan(values: Values) -> None:
 def run(histogram: Histogram, options: PlanOptions, as_json: bool) -> None:
     planner = Planner(options)
     plan = planner.plan(histogram)
+    if plan.packed:
+        _show_packed(plan, as_json)
+        return
     curve = _with_plan(planner.curve(histogram, 32 if len(plan.shapes) <= 32 else 64), plan)
     sizes, basis = _batch_sizes(plan, options)
     if as_json:
@@ -66,6 +71,41 @@ def run(histogram: Histogram, options: PlanOptions, as_json: bool) -> None:
     console.print(_curve(plan, curve))
     if len(plan.fields) == 1:
         console.print(_snippet(plan, sizes))
+
+
+def _show_packed(plan: Plan, as_json: bool) -> None:
+    assert plan.packed
+    rows, bound, bucketed = plan.packed.rows, plan.packed.lower_bound_rows, plan.packed.bucketed
+    if as_json:
+        document = plan.packed.model_dump(exclude={"bucketed"}) | {
+            "shape": dict(zip(plan.fields, plan.shapes[0], strict=True)),
+            "examples": sum(plan.examples),
+            "real_tokens": plan.real_tokens,
+            "padded_tokens": plan.padded_tokens,
+            "fill": plan.real_tokens / plan.padded_tokens,
+            "gap": plan.gap,
+            "bucketed_padded_tokens": bucketed.padded_tokens,
+        }
+        sys.stdout.write(json.dumps(document, indent=2) + "\n")
+        return
+    table = _table("", "rows", "padded tokens", "fill")
+    table.columns[0].justify = "left"
+    for name, count, padded in (
+        (f"packed in {' x '.join(map(str, plan.shapes[0]))}", rows, plan.padded_tokens),
+        (
+            terminal.counted(len(bucketed.shapes), "bucket"),
+            sum(plan.examples),
+            bucketed.padded_tokens,
+        ),
+        ("one bucket", sum(plan.examples), plan.rules["one bucket"].padded_tokens),
+    ):
+        table.add_row(name, f"{count:,}", f"{padded:,}", f"{plan.real_tokens / padded:.2%}")
+    verdict = f"The rows are {plan.gap:.3%} above the lower bound of {bound:,}."
+    terminal.console().print(table)
+    terminal.say(
+        f"{sum(plan.examples):,} examples, {plan.real_tokens:,} real tokens. "
+        + ("No packing has fewer rows." if rows == bound else verdict)
+    )
 
 
 def _with_plan(curve: Curve, plan: Plan) -> Curve:

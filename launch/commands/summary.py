@@ -10,17 +10,13 @@ from lengthwise.launch.terminal import console, counted, say
 from lengthwise.transforms import storage
 from lengthwise.transforms.spec import TRAIN
 
+_WORTH_PACKING = 0.05
+
 
 def show(version: Version) -> None:
     manifest = version.manifest
     say(f"Version {manifest.version} of {version.root}")
-    _buckets(manifest)
-    plan = manifest.plan
-    others = [
-        f"{name} {_padding(plan.real_tokens, plan.rules[name].padded_tokens)}"
-        for name in ("one bucket", "quantiles")
-    ]
-    _line("Padding", f"{_padding(plan.real_tokens, plan.padded_tokens)} ({', '.join(others)})")
+    (_rows if manifest.plan.packed else _buckets)(manifest)
     _vocabularies(manifest)
     for split in [TRAIN] if manifest.spec.analyze_only else manifest.splits:
         _line(split, _accounts(manifest, split))
@@ -53,6 +49,37 @@ def _buckets(manifest: Manifest) -> None:
             str(number), _shape(plan.shapes[number]), f"{plan.examples[number]:,}", padding
         )
     console().print(table)
+    others = [
+        f"{name} {_padding(plan.real_tokens, plan.rules[name].padded_tokens)}"
+        for name in ("one bucket", "quantiles")
+    ]
+    _line("Padding", f"{_padding(plan.real_tokens, plan.padded_tokens)} ({', '.join(others)})")
+    top = [max(lengths) for lengths in zip(*plan.shapes, strict=True)]
+    # Rows fill well if they hold several examples.
+    roomy = len(top) <= 2 and 3 * plan.real_tokens <= sum(top) * sum(plan.examples)
+    if roomy and plan.real_tokens < (1 - _WORTH_PACKING) * plan.padded_tokens:
+        named = ",".join(f"{name}={length}" for name, length in zip(plan.fields, top, strict=True))
+        _line("", f"--pack {named if top[1:] else top[0]} would remove most of it, with one shape")
+
+
+def _rows(manifest: Manifest) -> None:
+    plan, (bucket,) = manifest.plan, manifest.buckets(TRAIN)
+    assert plan.packed
+    rows, bucketed = bucket.rows or plan.packed.rows, plan.packed.bucketed
+    most, buckets = (
+        counted(manifest.most_per_row, "example"),
+        counted(len(bucketed.shapes), "bucket"),
+    )
+    _line(
+        "Rows",
+        f"{rows:,} of {_shape(plan.shapes[0])}, with up to {most}"
+        f" each; no packing has fewer than {plan.packed.lower_bound_rows:,}",
+    )
+    _line(
+        "Fill",
+        f"{plan.real_tokens / rows / sum(plan.shapes[0]):.2%} "
+        f"({buckets} {plan.real_tokens / bucketed.padded_tokens:.2%})",
+    )
 
 
 def _vocabularies(manifest: Manifest) -> None:
@@ -77,6 +104,8 @@ def _accounts(manifest: Manifest, split: str) -> str:
     if manifest.spec.analyze_only:
         return f"{counted(tally.read, 'record')} analysed, none written"
     told = [f"{tally.read:,} read", f"{sum(tally.examples.values()):,} written"]
+    if manifest.plan.packed:
+        told[-1] += f" in {counted(manifest.buckets(split)[0].rows, 'row')}"
     told += [f"{count:,} dropped ({reason})" for reason, count in tally.dropped.items()]
     told += [f"{tally.truncated:,} truncated"] * bool(tally.truncated)
     told += [f"{tally.added:,} added by splitting"] * bool(tally.added)

@@ -97,7 +97,7 @@ def _overflow(manifest: Manifest, split: str, tally: Tally) -> Iterator[str]:
 
 def _outliers(version: Version, tally: Tally) -> Iterator[str]:
     """The few examples that lie above a wide gap in the lengths."""
-    if cap_of(version.manifest.spec):
+    if cap_of(version.manifest.spec) or version.manifest.plan.packed:
         return
     histogram = version.histogram()
     lengths = histogram.lengths.max(axis=1)

@@ -36,7 +36,8 @@ def measure(before: Version, now: Version, job: Job, findings: Findings) -> Drif
         unknown_rate=(_unknown_rate(before.manifest), _unknown_rate(now.manifest)),
         mean_length=(_mean_length(before.manifest), _mean_length(now.manifest)),
         length_shift=_length_shift(before, now),
-        padded_tokens=plan.padded_tokens,
+        padded_tokens=sum(b.padded_tokens for b in now.manifest.buckets(TRAIN))
+        or plan.padded_tokens,
         optimal_padded_tokens=plan.optimal_padded_tokens,
         shapes_changed=plan.shapes != before.manifest.plan.shapes,
     )

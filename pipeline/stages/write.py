@@ -1,4 +1,4 @@
-"""The shuffle: each bucket's spills, gathered and encoded into shards of a sensible size."""
+"""The shuffle: each bucket's spills, gathered into shards, packed if so asked, and encoded."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -15,6 +15,8 @@ from lengthwise.pipeline.partition import grouped
 from lengthwise.pipeline.stages.spill import Spill
 from lengthwise.pipeline.stages.stage import Spread, Stage, step
 from lengthwise.transforms import storage
+from lengthwise.transforms.rows import packed
+from lengthwise.transforms.spec import stored_fields
 
 SHARD_BYTES = 32 << 20
 BLOCK_BYTES = 16 << 10
@@ -69,8 +71,13 @@ class Write(Stage):
         chunks = storage.each(lambda stretch: stretch[0].read(*stretch[1:]), stretches)
         rows = pa.concat_batches([chunk for some in chunks for chunk in some])
         del chunks
-        if spec.shuffle:
-            random = np.random.default_rng([spec.seed, key, bucket, number])
+        examples, most = len(rows), 1
+        random = np.random.default_rng([spec.seed, key, bucket, number]) if spec.shuffle else None
+        if (
+            spec.pack
+        ):  # A shard is a random sample of its segment, so it packs as well as the whole.
+            rows, most = packed(rows, stored_fields(self.job.fields, spec), spec, random)
+        elif random:
             rows = rows.take(random.permutation(len(rows)))
         step = max(1, len(rows) * _ENCODED_AT_ONCE // rows.nbytes)
         slices = (rows[at : at + step] for at in range(0, len(rows), step))
@@ -85,7 +92,9 @@ class Write(Stage):
         )
         each = -(-len(rows) // min(max(stored.size // BLOCK_BYTES, 1), MAX_BLOCKS))
         monitor.progress(self.workspace, "Write", done=size)
-        shard = Shard(**dict(stored), bucket=bucket, rows=len(rows), examples=len(rows))
+        shard = Shard(
+            **dict(stored), bucket=bucket, rows=len(rows), examples=examples, most_per_row=most
+        )
         return key, (shard, Blocks(len(rows), each, offsets[:-1:each].astype(np.uint32)))
 
 

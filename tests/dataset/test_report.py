@@ -189,6 +189,13 @@ def test_fields_with_no_vocabulary_and_a_label(browser, mixed):
     assert browser.texts("#drops samp") == ["</script><b>{"]
 
 
+def test_a_packed_dataset(browser, built):
+    out = built({"a.txt": lines(TEXTS)}, pack=16, pack_mode="concat", tokenizer="whitespace")
+    assert browser.open(report_of(out)) == {"lengths", "curve", "coverage-text"}
+    rows = -(-len(" ".join(TEXTS).split()) // 16)
+    assert browser.texts("#figures dd")[2:4] == [str(rows)] * 2
+
+
 def test_an_analysis_can_be_verified_but_has_no_examples(analysed_pairs, capsys):
     assert cli.run(["verify", analysed_pairs]) == 0
     assert cli.run(["inspect", analysed_pairs, "--examples", "1"]) == 2

@@ -42,6 +42,10 @@ def datasets(built):
             | {"keep": "k", "bos": True, "eos": True},
         ),
         "bytes": (plain, {"tokenizer": "bytes", "max_length": 40, "overlong": "split"}),
+        "packed": (
+            {"a.jsonl": lines(rows(200, 6))},
+            {"text": "text", "label": "y", "pack": 12, "max_per_row": 5},
+        ),
         "raw": (
             {"a.jsonl": lines(rows(200, 6))},
             {"text": "text", "label": "y", "store": "raw", "max_length": 5},
@@ -118,7 +122,7 @@ def copy(datasets, tmp_path, capsys):
     return lambda name: Copy(datasets(name), tmp_path, capsys)
 
 
-@pytest.mark.parametrize("name", ["kinds", "bytes", "raw"])
+@pytest.mark.parametrize("name", ["kinds", "bytes", "raw", "packed"])
 def test_a_sound_dataset_passes(copy, name):
     dataset = copy(name)
     records = sum(len(list(raw_records(path))) for path in dataset.root.rglob("*.tfrecord"))
@@ -193,6 +197,10 @@ def test_missing_and_cut_files_are_each_named(copy):
         ("kinds", "train", "v_vectors", lambda v: v * 9, "is longer in 'v'"),
         ("raw", "train", "text", lambda v: [b"a b c d e"], "is longer in 'text'"),
         ("raw", "train", "text", lambda v: [b" "], "has an empty 'text'"),
+        ("packed", "train", "text_ids", lambda v: v[1:], "has examples whose lengths do not"),
+        ("packed", "train", "text_lengths", lambda v: [*v, 0], "has examples whose lengths do not"),
+        ("packed", "train", "text_lengths", lambda v: [2] * 6, "has more than"),
+        ("packed", "train", "y", lambda v: v[1:], "has not one value of 'y' for each example"),
         ("raw", "train", "y", lambda v: [b"emu"], "has the id -1 in 'y'"),
     ],
 )

@@ -40,7 +40,17 @@ KINDS = {
 
 KeepType = Literal["string", "int64", "float32", "float64"]
 
+EXAMPLE_MASK = "example_mask"
 RESERVED_KEYS = ("bucket", "row_mask", "example_id")
+
+
+class PackedKeys(NamedTuple):
+    """The further names of a sequence field in a packed dataset."""
+
+    lengths: str
+    """Of each example, in a stored row. A batch has the other two in its place."""
+    segments: str
+    positions: str
 
 
 class Field(BaseModel):
@@ -109,6 +119,10 @@ class Field(BaseModel):
     @property
     def length_key(self) -> str:
         return f"{self.name}_length"
+
+    @property
+    def packed_keys(self) -> PackedKeys:
+        return PackedKeys(*(f"{self.name}_{suffix}" for suffix in PackedKeys._fields))
 
     @property
     def names(self) -> set[str]:

@@ -83,6 +83,11 @@ class SequenceCodec(Codec):
         sizes = tf.minimum(stored.row_lengths(), length * self.field.width)
         return take(stored.values, stored.row_starts(), sizes)
 
+    def column_lengths(self, column: pa.Array) -> Ints:
+        """`lengths`, of a stored column."""
+        offsets = np.frombuffer(column.buffers()[1], np.int64, len(column) + 1, 8 * column.offset)
+        return np.diff(offsets) // self.field.width
+
     def regrouped(self, column: pa.Array, lengths: Ints) -> pa.Array:
         """The tokens of a stored column, in their order, in rows of these lengths."""
         offsets = np.append(0, np.cumsum(lengths * self.field.width))

@@ -84,7 +84,9 @@ class Keep(Codec):
     def typed(self, stored: Any) -> Any:
         import tensorflow as tf
 
-        return tf.bitcast(stored, tf.float64) if self.field.dtype == "float64" else stored
+        if self.field.dtype != "float64":
+            return stored
+        return tf.ragged.map_flat_values(tf.bitcast, stored, tf.float64)
 
     def shown(self, stored: Any) -> Any:
         if self.field.dtype == "float64":

@@ -8,7 +8,7 @@ import tensorflow as tf
 from lengthwise.transforms.fields import Field
 from lengthwise.transforms.fields.codec import SequenceCodec
 from lengthwise.transforms.graph import interface
-from lengthwise.transforms.planning.buckets.options import cap_of
+from lengthwise.transforms.planning.buckets.options import caps_of
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.tokenizers.tokenizer import Analyzer
 from lengthwise.transforms.vocabulary import Vocabulary
@@ -53,28 +53,32 @@ def preprocess(
     if all(vocabulary.frozen for vocabulary in vocabularies if not vocabulary.tokenizer):
         usable &= ~drops["unseen_label"]
     shapes = analyzers.shapes(tf.boolean_mask(lengths, usable), part)
+    if spec.pack:  # One bucket holds every example, even one that runs on over many rows.
+        shapes = tf.maximum(shapes, tf.int64.max)
 
-    cap = cap_of(spec)
-    overlong = tf.reduce_any(lengths > (cap or tf.int64.max), axis=1)
+    caps = caps_of(spec, [field.name for field in sequences])
+    overlong = tf.reduce_any(lengths > (caps or tf.int64.max), axis=1)
     drops["overlong"] = overlong & (spec.overlong == "drop")
-    if cap and spec.overlong == "truncate":
-        lengths = tf.minimum(lengths, cap)
+    cuts = {}
+    if caps and spec.overlong == "truncate":
+        lengths, cuts = tf.minimum(lengths, caps), dict(zip(sequences, caps, strict=True))
 
     by_field = {name: vocabulary for vocabulary in vocabularies for name in vocabulary.fields}
     outputs = {field.key: tf.identity(values[field.name]) for field in fields if field.is_scalar}
     for field in (field for field in fields if not field.is_scalar):
         markers: list[int | None] = [None, None]
-        if (field if field.is_sequence else sequences[0]).is_text:
+        if (owner := field if field.is_sequence else sequences[0]).is_text:
             own = by_field[field.name]
             markers = [own.bos, own.eos] if field.is_text else [NO_TAG, NO_TAG]
         before, after = markers[0] if spec.bos else None, markers[1] if spec.eos else None
-        outputs[field.key] = _finish(spec, field.sequence_codec, values[field.name], before, after)
+        codec, cut = field.sequence_codec, cuts.get(owner)
+        outputs[field.key] = _finish(codec, values[field.name], cut, before, after)
     outputs |= {field.length_key: lengths[:, index] for index, field in enumerate(sequences)}
     outputs[interface.BUCKET] = _bucket(lengths, shapes)
     outputs[interface.DROP] = _first([drops[reason] for reason in interface.DROP_REASONS])
     outputs[interface.TRUNCATED] = tf.cast(overlong & (spec.overlong == "truncate"), tf.int64)
-    if spec.overlong == "split":
-        outputs |= _windows(spec, lengths[:, 0], shapes)
+    if caps and spec.overlong == "split":
+        outputs |= _windows(caps[0], lengths[:, 0], shapes)
     return outputs
 
 
@@ -91,14 +95,14 @@ def _faults(
     return {"empty": empty, "tag_count": tag_count, "unseen_label": unseen}
 
 
-def _finish(spec: Spec, codec: SequenceCodec, values: Any, *markers: int | None) -> Any:
+def _finish(codec: SequenceCodec, values: Any, cut: int | None, *markers: int | None) -> Any:
     """Truncates a sequence and puts its markers round it, so that `</s>` survives."""
     before, after = (
         [] if marker is None else [tf.fill([values.nrows(), 1], tf.constant(marker, tf.int64))]
         for marker in markers
     )
-    if (cap := cap_of(spec)) and spec.overlong == "truncate":
-        values = codec.truncated(values, cap - len(before + after))
+    if cut:
+        values = codec.truncated(values, cut - len(before + after))
     return tf.concat([*before, values, *after], axis=1) if before or after else tf.identity(values)
 
 
@@ -119,8 +123,7 @@ def _first(conditions: Sequence[tf.Tensor]) -> tf.Tensor:
     return code
 
 
-def _windows(spec: Spec, lengths: tf.Tensor, shapes: tf.Tensor) -> dict[str, Any]:
-    cap = cap_of(spec)
+def _windows(cap: int, lengths: tf.Tensor, shapes: tf.Tensor) -> dict[str, Any]:
     starts = tf.ragged.range(0, lengths, tf.constant(cap, tf.int64))
     sizes = tf.minimum(tf.gather(lengths, starts.value_rowids()) - starts.values, cap)
     return {

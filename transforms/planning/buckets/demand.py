@@ -10,7 +10,7 @@ from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.planning.buckets.arrays import ROOMY, Ints, dot, round_up, runs
 from lengthwise.transforms.planning.buckets.grid import coarsen
 from lengthwise.transforms.planning.buckets.histogram import Histogram
-from lengthwise.transforms.planning.buckets.options import PlanOptions, cap_of
+from lengthwise.transforms.planning.buckets.options import PlanOptions, caps_of
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,9 @@ class Demand:
     def of(cls, histogram: Histogram, options: PlanOptions) -> Self:
         capped = _capped(histogram, options)
         if not capped.examples:
-            cause = f" within the cap of {cap_of(options)}" if histogram.examples else ""
-            raise InputError(f"There is no example{cause} to plan buckets for.")
+            caps = " x ".join(map(str, dict.fromkeys(caps_of(options, histogram.fields) or ())))
+            cause = f" within the cap of {caps}" if histogram.examples else ""
+            raise InputError(f"There is no example{cause} to plan for.")
         lengths = coarsen(capped.lengths, options) if len(capped.fields) == 2 else capped.lengths
         cells = Histogram(
             capped.fields,
@@ -79,12 +80,12 @@ class Demand:
 
 
 def _capped(rows: Histogram, options: PlanOptions) -> Histogram:
-    cap = cap_of(options)
+    cap = caps_of(options, rows.fields)
     if cap is None:
         return rows
     if options.overlong == "split":
-        return _windows(rows, cap)
-    kept = rows.lengths.max(axis=1) <= cap if options.overlong == "drop" else slice(None)
+        return _windows(rows, cap[0])
+    kept = (rows.lengths <= cap).all(axis=1) if options.overlong == "drop" else slice(None)
     return Histogram(
         rows.fields,
         np.minimum(rows.lengths[kept], cap),

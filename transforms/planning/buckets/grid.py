@@ -3,7 +3,7 @@
 import numpy as np
 
 from lengthwise.transforms.planning.buckets.arrays import Ints, round_up
-from lengthwise.transforms.planning.buckets.options import PlanOptions, cap_of
+from lengthwise.transforms.planning.buckets.options import PlanOptions, cap_of, pack_lengths
 
 EXACT_UP_TO = 1024
 STEPS_PER_OCTAVE = 64
@@ -19,6 +19,6 @@ def coarsen(lengths: Ints, options: PlanOptions) -> Ints:
         return lengths
     octave = np.arange(STEPS_PER_OCTAVE, 2 * STEPS_PER_OCTAVE) * (EXACT_UP_TO // STEPS_PER_OCTAVE)
     steps = np.outer(2 ** np.arange(21), octave).ravel()
-    fixed = np.array([*options.boundaries, cap_of(options) or 0])
+    fixed = np.array([*options.boundaries, *pack_lengths(options), cap_of(options) or 0])
     edges = np.union1d(round_up(steps, options.multiple_of), fixed)
     return np.where(lengths <= EXACT_UP_TO, lengths, edges[np.searchsorted(edges, lengths)])

@@ -11,7 +11,7 @@ import numpy as np
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.planning.buckets.arrays import ROOMY, Ints, runs
 from lengthwise.transforms.planning.buckets.grid import coarsen
-from lengthwise.transforms.planning.buckets.options import MAX_LENGTH, PlanOptions, cap_of
+from lengthwise.transforms.planning.buckets.options import MAX_LENGTH, PlanOptions, caps_of
 from lengthwise.transforms.planning.buckets.sheet import Sheet, load
 
 _TOKENS = "sum(tokens)"
@@ -43,7 +43,7 @@ class Histogram:
         if len(fields) == 1:
             distinct, counts = np.unique(lengths, return_counts=True)
             return cls(fields, distinct[:, None], counts, distinct[:, None])
-        tokens = np.minimum(lengths, cap_of(options) or MAX_LENGTH).sum(axis=1)
+        tokens = np.minimum(lengths, caps_of(options, fields) or MAX_LENGTH).sum(axis=1)
         cells = coarsen(lengths, options) if len(fields) == 2 else lengths
         return cls(fields, cells, np.ones(len(lengths), np.int64), lengths, tokens).grouped()
 

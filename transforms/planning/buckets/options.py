@@ -1,11 +1,16 @@
 """The options that `build` and `plan` share."""
 
+import re
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
 
+from lengthwise.transforms.errors import InputError
+
 MAX_LENGTH = 500_000_000
 """Keeps the square of a length, summed over the fields, within 64 bits."""
+MAX_ROW_LENGTH = 2**24
 _LIMITS = {
     "buckets": 2**16,
     "model_width": 2**20,
@@ -13,6 +18,7 @@ _LIMITS = {
     "tokens_per_batch": 2**40,
     "batch_multiple": 2**30,
     "hosts": 2**20,
+    "max_per_row": 2**20,
 }
 
 
@@ -27,6 +33,13 @@ def _commas(value: Any) -> Any:
 
 def _percent(value: Any) -> Any:
     return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
+
+
+def _row_lengths(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        value = [f"{name}={length}" for name, length in value.items()]
+    entries = value if isinstance(value, list | tuple) else str(value).split(",")
+    return () if value is None else tuple("".join(str(entry).split()) for entry in entries)
 
 
 Commas = BeforeValidator(_commas)
@@ -45,6 +58,13 @@ class PlanOptions(BaseModel):
     overlong: Literal["truncate", "drop", "split"] = option(
         "truncate", "what happens to a sequence beyond the cap"
     )
+    pack: Annotated[tuple[str, ...], BeforeValidator(_row_lengths)] = option(
+        (), "in place of buckets, rows of this length, each with several examples", "N|A=N,B=M"
+    )
+    pack_mode: Literal["whole", "concat"] = option(
+        "whole", "`concat` lets examples run on from row to row"
+    )
+    max_per_row: PositiveInt | None = option(None, "at most D examples in a packed row", "D")
     cost: str = option("tokens", "`tokens`, `attention`, or a CSV of step times by length", "COST")
     model_width: PositiveInt = option(768, "the model's hidden size, for --cost attention", "N")
     batch_size: PositiveInt | None = option(
@@ -74,8 +94,29 @@ class PlanOptions(BaseModel):
             raise ValueError("--max-length is beyond the last of --boundaries")
         if any(boundary % self.multiple_of for boundary in self.boundaries):
             raise ValueError("--boundaries must be multiples of --multiple-of")
-        if self.overlong != "truncate" and cap_of(self) is None:
+        if self.overlong != "truncate" and not (cap_of(self) or packs_whole(self)):
             raise ValueError(f"--overlong {self.overlong} needs --max-length")
+        return self
+
+    @model_validator(mode="after")
+    def _check_pack(self) -> Self:
+        if not self.pack:
+            if self.max_per_row or self.pack_mode != "whole":
+                raise ValueError("--pack-mode and --max-per-row need --pack")
+            return self
+        if not re.fullmatch(r"[1-9]\d{0,8}|([^=,]+=[1-9]\d{0,8}(,|$))+", ",".join(self.pack)):
+            raise ValueError("--pack takes a length, or one for each field as in en=128,de=160")
+        lengths = pack_lengths(self)
+        if max(lengths) > MAX_ROW_LENGTH:
+            raise ValueError(f"--pack may be at most {MAX_ROW_LENGTH:,}")
+        if self.boundaries:
+            raise ValueError("give --pack or --boundaries, not both")
+        if any(length % self.multiple_of for length in lengths):
+            raise ValueError("--pack must be a multiple of --multiple-of")
+        if packs_whole(self) and (self.max_length or 0) > max(lengths):
+            raise ValueError("--max-length is beyond --pack; only --pack-mode concat allows that")
+        if self.max_per_row and not packs_whole(self):
+            raise ValueError("--pack-mode concat fills every row, so it takes no --max-per-row")
         return self
 
     @model_validator(mode="after")
@@ -97,5 +138,32 @@ class PlanOptions(BaseModel):
 
 
 def cap_of(options: PlanOptions) -> int | None:
-    """The longest that a stored sequence may be."""
+    """The longest that any example may be, as far as that was given for all fields alike."""
     return options.max_length or (options.boundaries[-1] if options.boundaries else None)
+
+
+def packs_whole(options: PlanOptions) -> bool:
+    return bool(options.pack) and options.pack_mode == "whole"
+
+
+def pack_lengths(options: PlanOptions) -> list[int]:
+    return [int(entry.rpartition("=")[2]) for entry in options.pack]
+
+
+def row_shape(options: PlanOptions, fields: Sequence[str]) -> tuple[int, ...]:
+    """The length of each of the sequence fields in a packed row."""
+    names = [entry.rpartition("=")[0] for entry in options.pack]
+    if len(fields) > (2 if packs_whole(options) else 1):
+        raise InputError("--pack takes one sequence field or a pair, and `concat` takes one")
+    if names != [""] and sorted(names) != sorted(fields):
+        raise InputError(f"--pack must name each sequence field once: {', '.join(fields)}")
+    by_name = dict(zip(names, pack_lengths(options), strict=True))
+    return tuple(by_name.get(name) or by_name[""] for name in fields)
+
+
+def caps_of(options: PlanOptions, fields: Sequence[str]) -> tuple[int, ...] | None:
+    """The longest that an example may be, in each of the sequence fields."""
+    cap = cap_of(options)
+    if packs_whole(options):
+        return tuple(min(length, cap or length) for length in row_shape(options, fields))
+    return (cap,) * len(fields) if cap else None

@@ -16,6 +16,19 @@ class Outcome(BaseModel):
     """Under the cost model, with filler rows if the options give a batch size or a budget."""
 
 
+class Packed(BaseModel):
+    """The rows that packing takes, if all the examples are packed at once."""
+
+    model_config = ConfigDict(frozen=True)
+
+    rows: int
+    lower_bound_rows: int
+    """No packing has fewer."""
+    most_per_row: int
+    bucketed: "Plan"
+    """What buckets would do with the same examples."""
+
+
 class Plan(Outcome):
     """The shapes of a dataset. An example belongs to the first one that holds it."""
 
@@ -34,6 +47,8 @@ class Plan(Outcome):
     """Whether `Planner.replan` kept the earlier shapes, the last of them perhaps grown."""
     optimal_padded_tokens: int | None = None
     """What the planner's own shapes pad. None if `replan` had no need to search for them."""
+    packed: Packed | None = None
+    """With `--pack`. There is then one shape, which is that of a row."""
 
     @property
     def gap(self) -> float:
@@ -57,3 +72,6 @@ class Curve(BaseModel):
     exact: bool
     """If false the points come from a quicker search: attainable, but perhaps not the least."""
     no_padding_cost: int | float
+
+
+Packed.model_rebuild()

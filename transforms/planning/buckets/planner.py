@@ -8,10 +8,11 @@ from lengthwise.transforms.planning.buckets.options import PlanOptions
 from lengthwise.transforms.planning.buckets.plan import Curve, Plan, Point
 from lengthwise.transforms.planning.buckets.problem import Problem
 from lengthwise.transforms.planning.buckets.rates import rate_for
+from lengthwise.transforms.planning.rows import packed_plan
 
 
 class Planner:
-    """Plans buckets. It reads any file of step times at once, and can then be sent to a worker.
+    """It reads any file of step times at once, and can then be sent to a worker.
 
     >>> lengths = np.array([[3], [4], [4], [20]])
     >>> options = PlanOptions(buckets=2)
@@ -30,14 +31,15 @@ class Planner:
             shapes = np.repeat(np.array(given)[:, None], len(histogram.fields), axis=1)
             return problem.report(problem.choice(shapes), len(given), None)
         buckets, best = problem.solve()
-        return problem.report(best, buckets, best)
+        plan = problem.report(best, buckets, best)
+        return packed_plan(problem.demand, plan, self.options) if self.options.pack else plan
 
     def replan(self, histogram: Histogram, previous: Plan, threshold: float) -> Plan:
         """Keeps the previous shapes unless new ones save more than `threshold` of the cost.
 
         Only the last shape grows to hold a longer example, so no earlier one changes bucket.
         """
-        if self.options.boundaries:
+        if self.options.boundaries or self.options.pack:
             plan = self.plan(histogram)
             return plan.model_copy(update={"kept": plan.shapes == previous.shapes})
         problem = Problem(histogram, self._cost)

@@ -1,0 +1,58 @@
+"""Gives each example of a shard its row."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lengthwise.transforms.planning.packing.problem import Ints, ranges, splits_of
+from lengthwise.transforms.planning.packing.solver import SHARD, solve
+
+
+def assign(
+    lengths: Ints,
+    capacity: Sequence[int] | Ints,
+    max_per_row: int | None = None,
+    random: np.random.Generator | None = None,
+) -> tuple[Ints, Ints]:
+    """`order` and `row_splits`: row r holds the examples `order[row_splits[r]:row_splits[r + 1]]`.
+
+    `lengths` is `[examples, fields]`. `random` chooses which examples of a length share a row,
+    their order in it and the order of the rows. Without it each row is in the input's order,
+    and the rows are in that of their first examples.
+    """
+    lengths = np.asarray(lengths, np.int64)
+    count = len(lengths)
+    if not count:
+        return np.zeros(0, np.int64), np.zeros(1, np.int64)
+    examples = np.arange(count) if random is None else random.permutation(count)
+    examples = examples[np.lexsort([_narrow(field[examples]) for field in lengths.T[::-1]])]
+    ordered = lengths[examples]
+    starts = np.flatnonzero(np.concatenate([[True], (ordered[1:] != ordered[:-1]).any(axis=1)]))
+    packing = solve(ordered[starts], np.diff(starts, append=count), capacity, max_per_row, SHARD)
+
+    patterns = np.repeat(np.arange(len(packing.repeats)), packing.repeats)
+    if random is None:
+        # Each pattern's rows are spread evenly, so that a row's examples are from near each other.
+        turns = ranges(np.zeros_like(packing.repeats), packing.repeats)
+        patterns = patterns[np.argsort((turns + 0.5) / packing.repeats[patterns], kind="stable")]
+    else:
+        patterns = random.permutation(patterns)
+    sizes = packing.sizes[patterns]
+    cells = packing.cells[ranges(packing.splits[patterns], sizes)]
+    rows = np.empty(count, np.int64)
+    rows[examples] = np.repeat(np.arange(len(sizes)), sizes)[_sorting(cells)]
+
+    if random is None:
+        firsts = np.unique(rows, return_index=True)[1]
+        return _sorting(firsts[rows]), splits_of(sizes[_sorting(firsts)])
+    shuffled = random.permutation(count)
+    return shuffled[_sorting(rows[shuffled])], splits_of(sizes)
+
+
+def _sorting(keys: Ints) -> Ints:
+    return np.argsort(_narrow(keys), kind="stable")
+
+
+def _narrow(keys: Ints) -> Ints:
+    """NumPy sorts 16-bit integers several times as fast as wider ones."""
+    return keys.astype(np.result_type(*map(np.min_scalar_type, (keys.min(), keys.max()))))
