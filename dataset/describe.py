@@ -5,6 +5,7 @@ from typing import Any
 from lengthwise.dataset import layout
 from lengthwise.dataset.layout import Version
 from lengthwise.transforms import storage
+from lengthwise.transforms.vocabulary import ASSETS
 
 
 def describe(version: Version) -> dict[str, Any]:
@@ -25,6 +26,9 @@ def describe(version: Version) -> dict[str, Any]:
                 "bos_id": vocabulary.bos,
                 "eos_id": vocabulary.eos,
                 "file": storage.join(version.path, vocabulary.file),
+                "tokenizer_file": storage.join(version.path, ASSETS, vocabulary.assets[0])
+                if vocabulary.assets
+                else None,
                 "counts": list(map(version.locate, vocabulary.counts)),
             }
             for vocabulary in manifest.vocabularies

@@ -1,7 +1,7 @@
 """A few stored examples, turned back into text."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, islice, pairwise, zip_longest
+from itertools import accumulate, groupby, islice, pairwise, zip_longest
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -13,7 +13,8 @@ from lengthwise.dataset.reader.blocks import check_shards
 from lengthwise.dataset.reader.decoding import Decoder
 from lengthwise.dataset.shards import UNPARSABLE, ShardReader
 from lengthwise.transforms.errors import DamagedError
-from lengthwise.transforms.fields import Field
+from lengthwise.transforms.fields import Field, owner_of
+from lengthwise.transforms.fields.lossmask import LossMask
 from lengthwise.transforms.rows import row_types
 
 
@@ -72,13 +73,13 @@ def _rows(column: Any) -> Any:
 
 def _unpacked(row: dict[str, Any], manifest: Manifest) -> Iterator[dict[Field, Any]]:
     """The row's examples: one, unless it is packed."""
-    fields, first = manifest.stored_fields, manifest.fields[0].packed_keys.lengths
+    fields = manifest.stored_fields
     if not manifest.plan.packed:
         yield {field: row[field.key] for field in fields}
         return
     each: list[Sequence[Any]] = []
     for field in fields:
-        lengths = row[field.packed_keys.lengths if field.is_sequence else first]
+        lengths = row[owner_of(field, fields).packed_keys.lengths]
         edges = pairwise(accumulate((n * field.width for n in lengths), initial=0))
         each.append(row[field.key] if field.is_scalar else [row[field.key][a:b] for a, b in edges])
     yield from (dict(zip(fields, values, strict=True)) for values in zip(*each, strict=True))
@@ -92,11 +93,27 @@ def _example(bucket: int, row: dict[Field, Any], decoder: Decoder) -> Example:
             for field, value in row.items()
             if field.is_sequence
         },
-        {field.name: _value(field, value, decoder) for field, value in row.items()},
+        {f.name: _value(f, row, decoder) for f in row if not isinstance(f.codec, LossMask)},
     )
 
 
-def _value(field: Field, value: Any, decoder: Decoder) -> Any:
-    return (
-        decoder.decode(value, field.name) if field.traits.vocabulary else field.codec.shown(value)
-    )
+def _value(field: Field, row: dict[Field, Any], decoder: Decoder) -> Any:
+    value = row[field]
+    if not field.traits.companion:
+        return (
+            decoder.decode(value, field.name)
+            if field.traits.vocabulary
+            else field.codec.shown(value)
+        )
+    (companion,) = (other for other in row if other.owner == field.name)
+    text = decoder.text(value, field.name, markers=True)
+    if not isinstance(companion.codec, LossMask):
+        return text
+    # Each run ends where the text of the ids so far does, which keeps the spaces between runs.
+    shown, start, count = [], 0, 0
+    for learnt, run in groupby(row[companion]):
+        count += len(list(run))
+        end = len(decoder.text(value[:count], field.name, markers=True))
+        shown.append(f"⟦{text[start:end]}⟧" if learnt else text[start:end])
+        start = end
+    return "".join(shown)

@@ -15,7 +15,7 @@ from lengthwise.dataset.reader.columns import Columns
 from lengthwise.dataset.shards import UNPARSABLE, UNREACHABLE, ShardReader
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import DamagedError, InputError, UnreachableError
-from lengthwise.transforms.fields import Field
+from lengthwise.transforms.fields import Field, owner_of
 from lengthwise.transforms.planning.buckets.options import packs_whole
 
 _FRAME_BYTES = 16
@@ -124,7 +124,7 @@ def _check(manifest: Manifest, columns: Columns, shape: Mapping[str, int], befor
             limit = shape[field.name]
             refuse(lengths[field] > limit, f"is longer in {name} than its bucket's {limit:,}")
         elif not field.is_scalar:
-            tagged = next(iter(lengths.values()))
+            tagged = lengths[owner_of(field, manifest.fields)]
             refuse(_sizes(column) != tagged, f"has not one tag of {name} for each token")
         if valid := _valid_ids(manifest, field):
             is_ragged = isinstance(column, tf.RaggedTensor)
@@ -172,7 +172,9 @@ def _valid_ids(manifest: Manifest, field: Field) -> range | None:
     """None for a field that holds no ids."""
     if vocabulary := manifest.vocabulary(field.name):
         marked = (
-            field.is_labelled and not field.is_scalar and (manifest.spec.bos or manifest.spec.eos)
+            field.is_labelled
+            and not field.is_scalar
+            and (manifest.spec.bos or manifest.spec.eos or field.by_word)
         )
         return range(-1 if marked else 0, vocabulary.size)  # A marker's tag is -1.
     return field.codec.valid_ids()

@@ -1,6 +1,7 @@
 """Flags, made from a pydantic model's fields, and the model made from their values."""
 
 import argparse
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeVar, get_args, get_origin
@@ -34,7 +35,9 @@ def choices(field: FieldInfo) -> tuple[str, ...] | None:
 
 
 def is_repeatable(field: FieldInfo) -> bool:
-    return get_origin(field.annotation) is tuple and "," not in (metavar(field) or "")
+    return get_origin(field.annotation) is tuple and not re.match(
+        r"(N\|)?A(=N)?,B", metavar(field) or ""
+    )
 
 
 def add_flags(

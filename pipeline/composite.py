@@ -78,7 +78,7 @@ class Build(beam.PTransform):
             )
         if self._example is not None:
             return probing.probe_records(spec, [self._example])
-        if any(f.traits.probed and not f.declared for f in fields_of(spec)):
+        if any(f.traits.probed and not (f.declared or f.is_labelled) for f in fields_of(spec)):
             raise InputError("With `vectors` or `keep`, give Build one record as its `example`.")
         return fields_of(spec)
 

@@ -10,6 +10,9 @@ from lengthwise.transforms.vocabulary import Vocabulary
 class VocabularyFinding(NamedTuple):
     vocabulary: Vocabulary
     file: str
+    """What the graph's tables load."""
+    assets: list[str]
+    """The scratch files of all that was learnt."""
     parts: dict[int, StoredFile]
     """The counts of each part that was analysed."""
     added: int

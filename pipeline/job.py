@@ -18,6 +18,7 @@ from lengthwise.transforms.errors import MISSING_TEXT, InputError
 from lengthwise.transforms.fields import Field
 from lengthwise.transforms.formats.sources import Source, digest
 from lengthwise.transforms.planning.buckets import Plan, Planner
+from lengthwise.transforms.planning.buckets.options import caps_of
 from lengthwise.transforms.spec import TRAIN, Spec, needs_tensorflow_text
 from lengthwise.transforms.stored import Frozen, StoredFile
 from lengthwise.transforms.vocabulary import Policy, Vocabulary, vocabularies_of
@@ -83,10 +84,14 @@ class Job:
     def first(spec: Spec, fields: Sequence[Field], workspace: Workspace) -> "Job":
         """A build from nothing."""
         priors, assets = [], _Unsent()
-        for vocabulary in vocabularies_of(spec):
-            if vocabulary.tokenizer and spec.vocab_file:
-                vocabulary, files = vocabulary.implementation(spec).read(spec.vocab_file)
+        caps = caps_of(spec, [field.name for field in fields if field.is_sequence])
+        for vocabulary in vocabularies_of(spec, fields):
+            if vocabulary.tokenizer and (ready := spec.vocab_file or spec.tokenizer_file):
+                vocabulary, files = vocabulary.implementation(spec).read(ready)
                 assets |= files
+            markers = len(vocabulary.pair_template) - 2
+            if vocabulary.tokenizer and spec.pair and caps and min(caps) < markers + 2:
+                raise InputError(f"A pair needs room for two tokens beside its {markers} markers.")
             policy: Policy = "frozen" if vocabulary.name in assets else "rebuild"
             priors.append(prior_of(vocabulary, policy, spec))
         return Job(spec, tuple(fields), workspace, tuple(priors), Planner(spec), None, assets)
@@ -129,8 +134,8 @@ class Job:
         data = checksums.read(self.workspace.locate(segment.inputs), segment.inputs)
         return index.read_inputs(data, segment.split, self.spec)
 
-    def asset_path(self, name: str) -> str:
-        return self.workspace.temporary("assets", name)
+    def asset_path(self, *name: str) -> str:
+        return self.workspace.temporary("assets", *name)
 
     def asset(self, name: str) -> bytes:
         return self.assets[name] if name in self.assets else storage.read(self.asset_path(name))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.transforms.fields import Field
+from lengthwise.transforms.fields import Field, owner_of
 from lengthwise.transforms.fields.codec import Ints
 from lengthwise.transforms.planning.buckets.options import packs_whole, row_shape
 from lengthwise.transforms.spec import Spec
@@ -57,7 +57,7 @@ def packed(
                 splits, examples[field.key].take(owners)
             )
             continue
-        axis = sequences.index(field) if field.is_sequence else 0
+        axis = sequences.index(owner_of(field, fields))
         tokens = examples[field.key].take(order)
         columns[field.key] = field.sequence_codec.regrouped(tokens, totals[:, axis])
         if field.is_sequence:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lengthwise.transforms.fields import EXAMPLE_ID, Field
+from lengthwise.transforms.fields import EXAMPLE_ID, Field, inputs_of
 from lengthwise.transforms.formats.checksums import Checksums
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.graph.apply import Examples, Graph
@@ -16,6 +16,21 @@ from lengthwise.transforms.graph.interface import DROP_REASONS
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.tally import SAMPLES_PER_REASON, WELL_FORMED, Drop, Place, Tally
 from lengthwise.transforms.vocabulary import Vocabulary
+
+
+def pretokenized(
+    batches: Iterable[Records],
+    spec: Spec,
+    fields: tuple[Field, ...],
+    vocabularies: Sequence[Vocabulary],
+    assets: str,
+) -> Iterator[Records]:
+    """What the formats gave, as the graph takes it. `assets` holds the tokenizer's files."""
+    if not spec.tokenizer_file:
+        return iter(batches)
+    from lengthwise.transforms.pretokenizer import pretokenizer
+
+    return map(pretokenizer(spec, fields, vocabularies[0], assets), batches)
 
 
 class Selection:
@@ -31,6 +46,7 @@ class Selection:
         self._spec, self._rejected = spec, rejected
         unknown = {name: found.unk for found in vocabularies for name in found.fields}
         self._unknown_ids = {field: unknown[field.name] for field in fields if field.is_text}
+        self._read = [field.name for field in inputs_of(fields)]
         self.tally = Tally()
         self.checksums = Checksums()
         self.examples_by_file: Counter[str] = Counter()
@@ -51,7 +67,7 @@ class Selection:
             self._account(batch, examples)
             origins, columns = examples.origins, examples.columns
             if raw:
-                taken = batch.columns.take(origins)
+                taken = batch.columns.select(self._read).take(origins)
                 columns = dict(zip(taken.schema.names, taken.columns, strict=True))
             if self._spec.example_id:
                 paths = pa.array(batch.paths, pa.string()).take(batch.file[origins])
@@ -100,6 +116,7 @@ class Selection:
 
 def _drop(batch: Records, row: int, reason: str) -> Drop:
     values = (column[row].as_py() for column in batch.columns.columns)
+    values = (value[:50] if isinstance(value, list) else value for value in values)
     texts = (v[:200].decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values)
     excerpt = "\t".join(text[:100] for text in texts)[:200]
     place = batch.paths[batch.file[row]], int(batch.line[row])

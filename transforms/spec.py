@@ -27,7 +27,7 @@ from lengthwise.transforms.planning.buckets.options import (
     option,
     row_shape,
 )
-from lengthwise.transforms.tokenizers import TOKENIZERS
+from lengthwise.transforms.tokenizers import FROM_FILE, TOKENIZERS
 
 TRAIN = "train"
 RESERVED_TOKENS = ("<pad>", "<unk>", "<s>", "</s>")
@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     TokenizerName = str
 else:
     FormatName = Literal[*(name for name in FORMATS if name != "aligned")]
-    TokenizerName = Literal[*TOKENIZERS]
+    TokenizerName = Literal[*(name for name in TOKENIZERS if name != FROM_FILE)]
 
 
 class Spec(PlanOptions):
@@ -77,9 +77,13 @@ class Spec(PlanOptions):
     max_rejects: Share = option(0.01, "the share of malformed records to tolerate", "SHARE")
 
     text: Strings = option((), "a text field; NAME=a[0].b renames or reaches into JSON", "NAME")
+    join: Strings = option((), "one sequence from columns; the loss is on the last", "NAME=A,B")
+    pair: Strings = option((), "two columns in the tokenizer's pair template", "NAME=A,B")
+    chat: Strings = option((), "a conversation; the loss is on the assistant's turns", "NAME")
     ids: Strings = option((), "a field of token ids made elsewhere", "NAME")
     vectors: Strings = option((), "a field of float vector sequences", "NAME")
-    tags: Strings = option((), "one label for each token of the first sequence field", "NAME")
+    tags: Strings = option((), "a label for each token or word of the first sequence field", "NAME")
+    targets: Strings = option((), "as --tags, but numbers and -100 that stay as they are", "NAME")
     label: Strings = option((), "a class label, given ids", "NAME")
     keep: Strings = option((), "a value carried as it is", "NAME")
     keep_type: Strings = option(
@@ -88,6 +92,11 @@ class Spec(PlanOptions):
     example_id: bool = option(False, "give each example an `example_id`, its FILE:LINE")
 
     tokenizer: TokenizerName = option("words", "how text becomes tokens")
+    tokenizer_file: Location | None = option(
+        None, "a Hugging Face tokenizer.json, a model's folder, or hf://ORG/MODEL", "PATH"
+    )
+    special_tokens: bool = option(False, "take text that spells a special token for that token")
+    chat_template: Location | None = option(None, "a Jinja file, in place of the model's", "FILE")
     lowercase: bool = option(False, "lower-case the text first")
     normalize: Literal["nfc", "nfkc"] | None = option(None, "Unicode normalisation")
     vocab_file: Location | None = option(
@@ -143,7 +152,17 @@ class Spec(PlanOptions):
                 raise ValueError(f"--keep-type takes NAME={'|'.join(get_args(KeepType))}")
             if name not in (entry.partition("=")[0] for entry in self.keep):
                 raise ValueError(f"--keep-type names {name!r}, which no --keep does")
+        parts = [part for field in fields for part in field.parts]
+        for part in parts:
+            if any(other.name == part.name and other != part for other in (*fields, *parts)):
+                raise ValueError(f"the name {part.name!r} is used twice; rename a field with NEW=")
+        if fields[0].traits.companion and (self.tags or self.targets):
+            raise ValueError("--tags and --targets follow a --text, --ids or --vectors field")
+        if self.chat and self.store == "raw":
+            raise ValueError("--chat needs --store ids: its template runs outside the graph")
         if self.overlong == "split":
+            if fields[0].traits.companion:
+                raise ValueError("--overlong split would part targets from their prompt, or a pair")
             if sum(field.is_sequence for field in fields) > 1:
                 raise ValueError("--overlong split needs a single sequence field")
             if self.store == "raw":
@@ -162,6 +181,24 @@ class Spec(PlanOptions):
             )
         if not traits.learnable and not self.vocab_file:
             raise ValueError(f"--tokenizer {self.tokenizer} needs its model, as --vocab-file")
+        changes = self.vocab_file or self.lowercase or self.normalize
+        if self.tokenizer_file and (cut or changes or self.tokenizer != "words"):
+            raise ValueError("--tokenizer-file is used as it is: leave out the other token options")
+        if traits.assets and (changes or (self.vocab_size or 260) < 260):
+            raise ValueError(
+                f"--tokenizer {self.tokenizer} takes no --vocab-file and changes no text, and its "
+                "bytes and reserved tokens need a --vocab-size of at least 260"
+            )
+        if not self.tokenizer_file and (self.chat or self.special_tokens):
+            raise ValueError("--chat and --special-tokens need --tokenizer-file")
+        if self.tokenizer_file and not any(field.is_text for field in fields_of(self)):
+            raise ValueError("--tokenizer-file needs a field of text")
+        if self.chat_template and not self.chat:
+            raise ValueError("--chat-template needs --chat")
+        if (self.bos or self.eos) and (self.chat or self.pair) and not (self.text or self.join):
+            raise ValueError("the template of --chat or --pair has its markers: no --bos or --eos")
+        if (self.join or self.pair) and not traits.module:
+            raise ValueError("--join and --pair need a tokenizer that gives ids")
         if self.vocab_file and cut:
             raise ValueError("--vocab-file is used whole: leave out --vocab-size and --min-count")
         if self.vocab_size is not None and self.vocab_size <= len(RESERVED_TOKENS):
@@ -176,19 +213,44 @@ class Spec(PlanOptions):
 
 def fields_of(spec: Spec) -> tuple[Field, ...]:
     """The fields asked for, sequences first. `formats.probe` adds what only the data tells."""
-    text = spec.text
-    if not (text or spec.ids or spec.vectors):
-        others = {entry.partition("=")[0] for entry in spec.tags + spec.label + spec.keep}
+    text, traits = spec.text, TOKENIZERS[tokenizer_of(spec)]
+    if not (text or spec.join or spec.pair or spec.chat or spec.ids or spec.vectors):
+        others = {e.partition("=")[0] for e in spec.tags + spec.targets + spec.label + spec.keep}
         aligned = [entry.partition("=")[0] for entry in spec.parallel]
         text = tuple(name for name in aligned if name not in others) or ("text",)
-    entries = {TOKENIZERS[spec.tokenizer].kind: text}
+    entries = {traits.kind: text}
     entries |= {kind: getattr(spec, kind, ()) for kind in KINDS if kind not in ("text", *entries)}
     types = dict(entry.partition("=")[::2] for entry in spec.keep_type)
-    fields = (Field.parse(entry, kind) for kind in entries for entry in entries[kind])
-    return tuple(
-        f.model_copy(update={"dtype": types[f.name], "declared": True}) if f.name in types else f
-        for f in fields
+    fields, companions = [], []
+    for field in (Field.parse(entry, kind) for kind in entries for entry in entries[kind]):
+        changes: dict[str, Any] = {}
+        if field.name in types:
+            changes = {"dtype": types[field.name], "declared": True}
+        elif field.kind in ("join", "pair"):
+            changes = {"parts": _parts(field)}
+        elif field.traits.extent == "token":
+            changes = {"by_word": bool(text) and traits.subwords}
+        fields.append(field.model_copy(update=changes))
+        if kind := field.traits.companion:
+            companions.append(
+                Field(name=f"{field.name}_{kind}", kind=kind, path="", owner=field.name)
+            )
+    return (*fields, *companions)
+
+
+def _parts(field: Field) -> tuple[Field, ...]:
+    """Each has its column's name, or as near to it as a name can be."""
+    paths = field.path.split(",")
+    if not all(paths) or len(paths) < 2 or (field.kind == "pair" and len(paths) > 2):
+        raise ValueError(f"--{field.kind} takes NAME=A,B, where A and B are columns")
+    names = (
+        re.sub(r"^(?![A-Za-z])", "column", re.sub(r"\W+", "_", p, flags=re.ASCII)) for p in paths
     )
+    return tuple(Field(name=n, kind="text", path=p) for n, p in zip(names, paths, strict=True))
+
+
+def tokenizer_of(spec: Spec) -> str:
+    return FROM_FILE if spec.tokenizer_file else spec.tokenizer
 
 
 def stored_fields(fields: Sequence[Field], spec: Spec) -> tuple[Field, ...]:
@@ -211,6 +273,8 @@ def anchored(spec: Spec) -> Spec:
             "parallel": tuple(map(named, spec.parallel)),
             "split": tuple(map(named, spec.split)),
             "vocab_file": spec.vocab_file and storage.absolute(spec.vocab_file),
+            "tokenizer_file": spec.tokenizer_file and storage.absolute(spec.tokenizer_file),
+            "chat_template": spec.chat_template and storage.absolute(spec.chat_template),
             "cost": spec.cost if is_named else storage.absolute(spec.cost),
         }
     )

@@ -12,7 +12,7 @@ from lengthwise.transforms.stored import Frozen
 Key = TypeVar("Key", int, str)
 
 SAMPLES_PER_REASON = 3
-WELL_FORMED = ("empty", "overlong")
+WELL_FORMED = ("empty", "overlong", "no_target")
 """The reasons to drop a record that do not make it a reject."""
 
 _CAUSES = {
@@ -30,6 +30,7 @@ _CAUSES = {
     "or the separator is another one, which --delimiter names",
     "bad_quote": 'a quote inside a quoted cell must be doubled, as in "a ""b"" c"',
     "repeated_header": "tables were probably joined with their headers",
+    "bad_conversation": "a conversation is a list of `role` and `content`, or `from` and `value`",
     "tag_count": "the tags count other tokens than --tokenizer makes, so try `whitespace`",
     "unseen_label": "the training split lacks these labels, or the vocabulary is frozen",
 }

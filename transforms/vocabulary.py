@@ -1,10 +1,11 @@
 """A vocabulary's description and its file: one token a line, line `n` holding id `n - 1`."""
 
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal, cast
 
-from lengthwise.transforms.spec import RESERVED_TOKENS, Spec, fields_of
+from lengthwise.transforms.fields import Field
+from lengthwise.transforms.spec import RESERVED_TOKENS, Spec, tokenizer_of
 from lengthwise.transforms.stored import Frozen, StoredFile
 from lengthwise.transforms.tokenizers import LABELS, TOKENIZERS, Traits
 
@@ -30,6 +31,12 @@ class Vocabulary(Frozen):
     unk: int | None = None
     bos: int | None = None
     eos: int | None = None
+    pair: tuple[tuple[int | str, int], ...] = ()
+    """The tokenizer's own `pair_template`."""
+    assets: tuple[str, ...] = ()
+    """The names of its files in Hugging Face's format, which are beside its own."""
+    outside: str | None = None
+    """Why the graph cannot hold its tokenizer, if it cannot."""
 
     size: int = 0
     frozen: bool = False
@@ -47,6 +54,11 @@ class Vocabulary(Frozen):
     @property
     def traits(self) -> Traits:
         return TOKENIZERS[self.tokenizer] if self.tokenizer else LABELS
+
+    @property
+    def pair_template(self) -> Sequence[tuple[int | str | None, int]]:
+        """A marker's id or the text "A" or "B", each with its token type."""
+        return self.pair or ((self.bos, 0), ("A", 0), (self.eos, 0), ("B", 1), (self.eos, 1))
 
     @property
     def has_pieces(self) -> bool:
@@ -91,14 +103,19 @@ class Vocabulary(Frozen):
         return token
 
 
-def vocabularies_of(spec: Spec) -> list[Vocabulary]:
+def vocabularies_of(spec: Spec, fields: Sequence[Field]) -> list[Vocabulary]:
     """The vocabularies that `spec` needs, still empty. A shared one has its first field's name."""
-    fields = fields_of(spec)
+    name = tokenizer_of(spec)
+    assets = TOKENIZERS[name].assets
+    shared = spec.shared_vocab or spec.vocab_file or spec.tokenizer_file or spec.join or spec.pair
     texts = [field.name for field in fields if field.is_text]
-    groups = [texts] if texts and (spec.shared_vocab or spec.vocab_file) else [[n] for n in texts]
+    groups = [texts] if texts and (shared or assets) else [[n] for n in texts]
     reserved = dict(zip(("pad", "unk", "bos", "eos"), range(len(RESERVED_TOKENS)), strict=True))
     return [
-        *(Vocabulary(name=g[0], fields=g, tokenizer=spec.tokenizer, **reserved) for g in groups),
+        *(
+            Vocabulary(name=g[0], fields=g, tokenizer=name, assets=assets, **reserved)
+            for g in groups
+        ),
         *(
             Vocabulary(name=f.name, fields=[f.name], tokenizer=None)
             for f in fields

@@ -9,7 +9,7 @@ from lengthwise.dataset.manifest import Manifest
 from lengthwise.dataset.reader.columns import Columns, padding_id
 from lengthwise.dataset.reader.options import Padding
 from lengthwise.transforms.errors import InputError
-from lengthwise.transforms.fields import EXAMPLE_MASK, Field
+from lengthwise.transforms.fields import EXAMPLE_MASK, Field, owner_of
 from lengthwise.transforms.graph.ragged import ragged
 
 Batch = dict[str, tf.Tensor]
@@ -61,7 +61,7 @@ class Collator:
             if field.is_scalar:  # One for each example of a packed row.
                 flat[field.key] = column.to_tensor(shape=[rows, self._most])
                 continue
-            owner = self._owner(field)
+            owner = owner_of(field, self._fields)
             if field is owner:
                 flat[field.length_key] = _filled(tf.cast(column.row_lengths(), tf.int32), rows)
             # Never 0, even for filler alone: `unbatch` crashes on a tensor with no elements.
@@ -85,7 +85,7 @@ class Collator:
 
     def _trimmed(self, batch: Batch) -> Batch:
         rows = tf.math.count_nonzero(batch["row_mask"], dtype=tf.int32)
-        owners = {f.key: self._owner(f) for f in self._fields if not f.is_scalar}
+        owners = {f.key: owner_of(f, self._fields) for f in self._fields if not f.is_scalar}
         owners |= {key: f for f in self._sequences if self._most for key in f.packed_keys}
         if self._predicted:
             owners.update(dict.fromkeys(_target_keys(self._predicted), self._predicted))
@@ -107,10 +107,6 @@ class Collator:
             EXAMPLE_MASK: numbers.to_tensor(shape=[rows, self._most]) > 0,
         }
 
-    def _owner(self, field: Field) -> Field:
-        """The field whose length `field` has."""
-        return field if field.is_sequence else self._sequences[0]
-
     def _targets(self, field: Field, flat: Batch) -> Batch:
         ids = tf.cast(flat[field.key], tf.int32)
         padding = padding_id(self._manifest, field)
@@ -119,6 +115,8 @@ class Collator:
         if self._most:  # An example's first token is no target of the one before.
             mask &= tf.pad(flat[field.packed_keys.positions][:, 1:], [[0, 0], [0, 1]]) > 0
             shifted = tf.where(mask, shifted, padding)
+        if field.traits.companion == "loss_mask":
+            mask &= tf.pad(flat[f"{field.name}_loss_mask"][:, 1:], [[0, 0], [0, 1]])
         values = [tf.ensure_shape(value, ids.shape) for value in (shifted, mask)]
         return dict(zip(_target_keys(field), values, strict=True))
 

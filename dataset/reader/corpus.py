@@ -156,8 +156,12 @@ class Corpus(tf.Module):
         """Text from a row of ids or bytes, or a list of texts from a batch of them.
 
         Padding, `<s>` and `</s>` are left out. Labels and tags give a name for each id.
+        Inside `tf.function` it gives a tensor of strings, and needs nothing to be saved with it.
         """
-        return self._decoder.decode(ids, field or self._version.manifest.fields[0].name)
+        traced = tf.is_tensor(ids) and not tf.executing_eagerly()
+        decode = self._decoder.decode_tensor if traced else self._decoder.decode
+        field = field or self._version.manifest.fields[0].name
+        return tf.autograph.experimental.do_not_convert(decode)(ids, field)
 
     def _load(self) -> tuple[Graph, Transform]:
         with tf.init_scope():
@@ -167,7 +171,7 @@ class Corpus(tf.Module):
                 manifest = self._version.manifest
                 self._version.check_graph()
                 graph = Graph(self._version.path, manifest.spec, manifest.fields)
-                self._loaded, self._loaded_in = (graph, Transform(manifest, graph)), scope
+                self._loaded, self._loaded_in = (graph, Transform(self._version, graph)), scope
         return self._loaded
 
     def _lanes(self, batching: Batching, host: Host) -> list[Lane]:

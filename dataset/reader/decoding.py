@@ -1,5 +1,6 @@
 """From ids back to tokens and text."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,12 +9,16 @@ import tensorflow as tf
 
 from lengthwise.dataset.layout import Version
 from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.tokenizers.tokenizer import Speller, Tokenizer
+from lengthwise.transforms.vocabulary import ASSETS
 
 
 class Decoder:
     def __init__(self, version: Version) -> None:
         self._version, self._spec = version, version.manifest.spec
         self._tokens: dict[str, list[str]] = {}
+        self._spellers: dict[str, Speller | None] = {}
+        self._tokenizers: dict[str, Tokenizer] = {}
 
     def tokens(self, field: str) -> Sequence[str]:
         if field not in self._tokens:
@@ -31,23 +36,71 @@ class Decoder:
         if labelled or (ids and np.ndim(ids[0])):
             return [self.decode(each, field) for each in ids]
         ids = [int(id_) for id_ in ids]
-        if found and found.traits.binary:
-            return bytes(ids).rstrip(b"\0").decode(errors="replace")
-        return self._text(ids, field)
+        return self.text(ids, field)
 
     def _name(self, id_: int, field: str) -> str:
-        return "" if id_ == -1 else self._token(id_, field)
+        return "" if id_ == -1 else self.tokens(field)[self._checked(id_, field)]
 
-    def _token(self, id_: int, field: str) -> str:
-        tokens = self.tokens(field)
-        if not 0 <= id_ < len(tokens):
-            raise InputError(f"{id_} is not an id of {field!r}, which has {len(tokens)}.")
-        return tokens[id_]
+    def _checked(self, id_: int, field: str) -> int:
+        size = 256 if self._is_bytes(field) else len(self.tokens(field))
+        if not 0 <= id_ < size:
+            raise InputError(f"{id_} is not an id of {field!r}, which has {size}.")
+        return id_
 
-    def _text(self, ids: Sequence[int], field: str) -> str:
-        self.tokens(field)  # Refuses a field that has no vocabulary.
+    def text(self, ids: Sequence[int], field: str, *, markers: bool = False) -> str:
+        speller, silent = self._speller(field), () if markers else self._silent(field)
+        ids = [self._checked(id_, field) for id_ in ids if id_ not in silent]
+        if speller is None:
+            return self._tokenizer(field).decode(ids, self._asset)
+        data = b"".join(speller.spellings[id_] for id_ in ids)
+        for pattern in speller.removed:
+            data = re.sub(pattern.encode(), b"", data)
+        return data.decode(errors="replace")
+
+    def decode_tensor(self, ids: Any, field: str) -> Any:
+        """The spellings are a constant, so a SavedModel needs no table and no file."""
+        vocabulary, ids = self._version.manifest.vocabulary(field), tf.cast(ids, tf.int64)
+        if vocabulary and not vocabulary.tokenizer:
+            return tf.gather(
+                [*self.tokens(field), ""],
+                tf.where(ids < 0, tf.ones_like(ids) * vocabulary.size, ids),
+            )
+        if (speller := self._speller(field)) is None:
+            raise InputError(f"{field!r} can only be decoded eagerly: the graph has no tokenizer.")
+        spellings = [b"", *speller.spellings]
+        for id_ in self._silent(field):
+            spellings[id_ + 1] = b""
+        text = tf.strings.reduce_join(
+            tf.gather(tf.constant(spellings), tf.maximum(ids + 1, 0)), axis=-1
+        )
+        text = tf.strings.unicode_transcode(text, "UTF-8", "UTF-8")
+        for pattern in speller.removed:
+            text = tf.strings.regex_replace(text, pattern, "")
+        return text
+
+    def _is_bytes(self, field: str) -> bool:
+        return any(f.name == field and f.traits.binary for f in self._version.manifest.fields)
+
+    def _silent(self, field: str) -> set[int]:
+        found = self._version.manifest.vocabulary(field)
+        return (
+            {id_ for id_ in (found.pad, found.bos, found.eos) if id_ is not None}
+            if found
+            else set()
+        )
+
+    def _speller(self, field: str) -> Speller | None:
+        if self._is_bytes(field):
+            return Speller([bytes([byte]) for byte in range(256)], (r"\x00+$",))
+        if field not in self._spellers:
+            tokens = self.tokens(field)  # Refuses a field that has no vocabulary.
+            self._spellers[field] = self._tokenizer(field).speller(tokens, self._asset)
+        return self._spellers[field]
+
+    def _tokenizer(self, field: str) -> Tokenizer:
         vocabulary = self._version.manifest.vocabulary(field)
-        assert vocabulary is not None
-        silent = (vocabulary.pad, vocabulary.bos, vocabulary.eos)
-        tokens = [self._token(id_, field) for id_ in ids if id_ not in silent]
-        return vocabulary.implementation(self._spec).decode(tokens)
+        assert vocabulary
+        return self._tokenizers.setdefault(field, vocabulary.implementation(self._spec))
+
+    def _asset(self, name: str) -> bytes:
+        return self._version.read(f"{ASSETS}/{name}")

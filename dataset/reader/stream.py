@@ -11,10 +11,10 @@ import tensorflow as tf
 from pydantic import TypeAdapter
 
 from lengthwise.dataset.layout import Version
-from lengthwise.dataset.manifest import Manifest
 from lengthwise.dataset.reader.collate import Batch, Collator, common
 from lengthwise.dataset.reader.options import Batching, Passes
 from lengthwise.dataset.reader.pools import Group, Groups, Pool
+from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.formats import probing, reading
 from lengthwise.transforms.formats.pieces import Piece, whole
@@ -23,9 +23,10 @@ from lengthwise.transforms.graph.apply import Graph
 from lengthwise.transforms.graph.interface import tensor_spec
 from lengthwise.transforms.planning.buckets.options import packs_whole
 from lengthwise.transforms.rows import packed, row_types
-from lengthwise.transforms.selection import Selection
+from lengthwise.transforms.selection import Selection, pretokenized
 from lengthwise.transforms.spec import TRAIN, Spec, Strings, anchored
 from lengthwise.transforms.tally import Tally
+from lengthwise.transforms.vocabulary import ASSETS
 
 _log = logging.getLogger("lengthwise.dataset")
 
@@ -64,7 +65,7 @@ def streamed(
     def generate() -> Iterator[tuple[Any, ...]]:
         for epoch in itertools.islice(itertools.count(), passes.epochs):
             random = np.random.default_rng([passes.seed, epoch]) if passes.shuffle else None
-            for group, records in _epoch(manifest, graph, sources, groups, random):
+            for group, records in _epoch(version, graph, sources, groups, random):
                 yield {key: _arrays(records[key]) for key in specs}, len(records), *group
 
     def collate(arrays: Mapping[str, Any], *group: tf.Tensor) -> Batch:
@@ -93,19 +94,21 @@ def _sources(spec: Spec, files: Any) -> list[Source]:
 
 
 def _epoch(
-    manifest: Manifest,
+    version: Version,
     graph: Graph,
     sources: Sequence[Source],
     groups: Groups,
     random: np.random.Generator | None,
 ) -> Iterator[tuple[Group, pa.RecordBatch]]:
-    spec = manifest.spec
+    manifest, spec = version.manifest, version.manifest.spec
     pool, held, told = Pool(groups, random), 0, set[str]()
     selection = Selection(spec, manifest.fields, manifest.vocabularies)
     batches = (
         b for pieces in _pieces(sources, random) for b in reading.read(pieces, manifest.fields)
     )
-    for batch, examples in selection.examples(batches, graph):
+    assets = storage.join(version.path, ASSETS)
+    given = pretokenized(batches, spec, manifest.fields, manifest.vocabularies, assets)
+    for batch, examples in selection.examples(given, graph):
         for reason in selection.tally.dropped.keys() - told:
             told.add(reason)
             first = selection.tally.first(reason)

@@ -6,20 +6,23 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lengthwise.dataset.manifest import Manifest
+from lengthwise.dataset.layout import Version
 from lengthwise.dataset.reader.columns import padding_id
+from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
-from lengthwise.transforms.fields import EXAMPLE_MASK, Field
+from lengthwise.transforms.fields import EXAMPLE_MASK, Field, inputs_of
+from lengthwise.transforms.formats.reading import from_records
 from lengthwise.transforms.graph import interface
-from lengthwise.transforms.graph.apply import Graph
+from lengthwise.transforms.graph.apply import Graph, to_tensor
+from lengthwise.transforms.vocabulary import ASSETS, Vocabulary
 
 
 class Transform(tf.Module):
     """A module, so that a model that holds it is saved with the graph and its vocabularies."""
 
-    def __init__(self, manifest: Manifest, graph: Graph) -> None:
+    def __init__(self, version: Version, graph: Graph) -> None:
         super().__init__()
-        self._manifest, self._graph = manifest, graph
+        self._version, self._manifest, self._graph = version, version.manifest, graph
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
         """A batch of the given fields, padded to the longest row. No row is dropped."""
@@ -27,24 +30,33 @@ class Transform(tf.Module):
         return dict(apply(features))
 
     def _apply(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        fields = self._given(features)
-        inputs = {field.name: _input(field, features[field.name]) for field in fields}
+        manifest, given = self._manifest, self._given(features)
+        inputs: dict[str, Any] = {}
+        for field in given:
+            vocabulary, value = manifest.vocabulary(field.name), features[field.name]
+            if field.is_text and (
+                why := _why_outside(field, vocabulary or manifest.vocabularies[0])
+            ):
+                inputs |= self._pretokenized(field, value, why)
+            else:
+                inputs[field.name] = _input(field, value)
         counts = {name: value.shape[0] for name, value in inputs.items()}
         if len(set(counts.values()) - {None}) > 1:
             raise InputError(f"The fields must have as many rows each, not {counts}.")
-        outputs = self._graph(inputs)
-        batch = {}
+        made = {field.name for field in manifest.fields if set(field.inputs) & set(given)}
+        fields = [field for field in manifest.fields if (field.owner or field.name) in made]
+        outputs, batch = self._graph(inputs), {}
         for field in fields:
             column = field.codec.typed(outputs[field.key])
             if field.is_sequence:
                 batch[field.length_key] = tf.cast(column.row_lengths(), tf.int32)
             if isinstance(column, tf.RaggedTensor):
-                column = column.to_tensor(padding_id(self._manifest, field))
+                column = column.to_tensor(padding_id(manifest, field))
             batch[field.key] = column
-        return _as_packed(batch, fields) if self._manifest.plan.packed else batch
+        return _as_packed(batch, fields) if manifest.plan.packed else batch
 
     def _given(self, features: Mapping[str, Any]) -> list[Field]:
-        fields = {field.name: field for field in self._manifest.fields}
+        fields = {field.name: field for field in inputs_of(self._manifest.fields)}
         known = f"the fields are: {', '.join(fields)}"
         if not isinstance(features, Mapping) or not features:
             raise InputError(f"transform takes a dict of batches by field name; {known}.")
@@ -52,11 +64,31 @@ class Transform(tf.Module):
             if name not in fields:
                 raise InputError(f"There is no field {name!r}; {known}.")
         first = next(iter(fields))
-        if first not in features and any(
-            fields[name].traits.extent == "token" for name in features
-        ):
+        if first not in features and any(fields[n].traits.extent == "token" for n in features):
             raise InputError(f"Tags follow the tokens of {first!r}, so give that field too.")
         return [field for name, field in fields.items() if name in features]
+
+    def _pretokenized(self, field: Field, values: Any, why: str) -> dict[str, Any]:
+        from lengthwise.transforms.pretokenizer import pretokenizer
+
+        if not tf.executing_eagerly():
+            raise InputError(f"{field.name!r} can only be transformed eagerly, since {why}.")
+        manifest, assets = self._manifest, storage.join(self._version.path, ASSETS)
+        values = values.numpy() if tf.is_tensor(values) else values
+        records = from_records([{field.path: value} for value in values], [field], "row", 0)
+        records = pretokenizer(manifest.spec, manifest.fields, manifest.vocabularies[0], assets)(
+            records
+        )
+        for reject in records.rejects:
+            raise InputError(f"In row {reject.line}, {reject.detail}")
+        own = (interface.given(field, what).name for what in ("ids", "mask", "pieces"))
+        return {n: to_tensor(records.columns[n]) for n in own if n in records.columns.schema.names}
+
+
+def _why_outside(field: Field, vocabulary: Vocabulary) -> str | None:
+    if field.traits.companion:
+        return "a chat template is no graph"
+    return vocabulary.outside and f"the graph cannot hold its tokenizer: {vocabulary.outside}"
 
 
 def _as_packed(batch: dict[str, tf.Tensor], fields: Sequence[Field]) -> dict[str, tf.Tensor]:

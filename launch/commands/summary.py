@@ -95,7 +95,9 @@ def _vocabularies(manifest: Manifest) -> None:
             unknown = sum(tally.unknown[name] for name in vocabulary.fields)
             text += f", coverage {1 - unknown / tokens:.2%}"
         _line("Vocabulary", text)
-        if vocabulary.frozen and not manifest.spec.vocab_file:
+        if vocabulary.outside:
+            _line("", f"the graph cannot hold this tokenizer, since {vocabulary.outside}")
+        elif vocabulary.frozen and not (manifest.spec.vocab_file or vocabulary.assets):
             _line("", "frozen: new tokens are <unk>, until a refresh with --vocab append")
 
 

@@ -57,16 +57,23 @@ class Lookup:
         vocabulary = self._vocabulary
         unknown = -1 if vocabulary.unk is None else vocabulary.unk
 
-        def make(signal: tf.Tensor, path: tf.Tensor | str) -> tuple[tf.Tensor, Any]:
+        return self.after(
+            file, lambda path: tf.lookup.StaticHashTable(_Initializer(path, vocabulary), unknown)
+        )
+
+    def after(self, file: tf.Tensor | str, make: Callable[[Any], Any]) -> Any:
+        def made(signal: tf.Tensor, path: tf.Tensor | str) -> tuple[tf.Tensor, Any]:
             with tf.init_scope():
-                return signal, tf.lookup.StaticHashTable(_Initializer(path, vocabulary), unknown)
+                return signal, make(path)
 
         signal = tf.constant(True)
-        return make(signal, file) if isinstance(file, str) else internals.after(file, make, signal)
+        return made(signal, file) if isinstance(file, str) else internals.after(file, made, signal)
 
-    def load(self, asset: str, make: Callable[[bytes], Any]) -> Any:
-        for name in (asset, self._vocabulary.name):  # They are saved, though no op reads them.
-            paths = tf.compat.v1.GraphKeys.ASSET_FILEPATHS
-            tf.compat.v1.add_to_collection(paths, self._job.asset_path(name))
-        name = f"model_{self._vocabulary.name}"
-        return tft.make_and_track_object(lambda: make(self._job.asset(asset)), name=name)
+    def asset(self, name: str) -> bytes:
+        return self._job.asset(name)
+
+    def asset_path(self, name: str) -> str:
+        return self._job.asset_path(name)
+
+    def track(self, make: Callable[[], Any]) -> Any:
+        return tft.make_and_track_object(make, name=f"model_{self._vocabulary.name}")

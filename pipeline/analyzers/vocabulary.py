@@ -43,6 +43,7 @@ class CountTokens(Stage):
         super().__init__(job)
         self.prior, self._name = prior, prior.vocabulary.name
         self._tokenizer = prior.vocabulary.implementation(job.spec)
+        self._graph_file = self._tokenizer.graph_file or self._name
 
     def analyze(self, tokens: tf.Tensor, weights: tf.Tensor, part: tf.Tensor) -> tf.Tensor | str:
         """The vocabulary's path, given the tokens of each batch and how often each is there."""
@@ -59,7 +60,7 @@ class CountTokens(Stage):
             name=f"vocabulary_{name}",
         )
         tft.annotate_asset(name, name)
-        return self.job.asset_path(name) if frozen else file
+        return self.job.asset_path(self._graph_file) if frozen else file
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
         parts = AsDict(
@@ -148,12 +149,18 @@ class CountTokens(Stage):
                 "distinct": spectrum.total(),
                 "total": sum(count * tokens for count, tokens in spectrum.items()),
                 "counts": tuple(share.totals for share in shares),
-                "commonest": tuple((token.decode(), n) for token, n in top[:_COMMONEST]),
+                "commonest": tuple(
+                    (token.decode(errors="replace"), n) for token, n in top[:_COMMONEST]
+                ),
                 "coverage": _coverage(spectrum),
             }
         )
-        storage.write(path := self.workspace.temporary("vocabularies", self._name), chosen.file)
-        return VocabularyFinding(vocabulary, path, parts, chosen.added, chosen.revived)
+        folder = self.workspace.temporary("vocabularies")
+        files = {self._name: chosen.file, **chosen.assets}
+        for name, data in files.items():
+            storage.write(storage.join(folder, name), data)
+        file, *assets = (storage.join(folder, name) for name in (self._graph_file, *files))
+        return VocabularyFinding(vocabulary, file, assets, parts, chosen.added, chosen.revived)
 
     def _candidates(self, totals: pa.Table) -> pa.Table:
         if self.prior.vocabulary.frozen:

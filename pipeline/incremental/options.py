@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from pydantic import BaseModel, ConfigDict
 
+from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.planning.buckets.options import Share, option
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.vocabulary import Policy, Vocabulary
@@ -29,6 +30,8 @@ class RefreshOptions(BaseModel):
     def policy(self, vocabulary: Vocabulary, spec: Spec) -> Policy:
         if not vocabulary.tokenizer:
             return self.vocab or "append"
-        if spec.vocab_file:
+        if spec.vocab_file or spec.tokenizer_file:
             return "frozen"
+        if vocabulary.assets and self.vocab == "append":
+            raise InputError("Merges cannot be appended to; --vocab rebuild learns them anew.")
         return self.vocab or ("append" if vocabulary.is_uncut(spec) else "frozen")

@@ -1,6 +1,7 @@
 """The first pass: the training split through tf.Transform's analyzers, to a saved graph."""
 
 import functools
+import posixpath
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -26,12 +27,12 @@ from lengthwise.pipeline.stages.read import ListTasks, Receipt, Task, in_input_o
 from lengthwise.pipeline.stages.stage import Spread, Stage, step
 from lengthwise.transforms import storage
 from lengthwise.transforms.formats.records import arrow_schema
-from lengthwise.transforms.graph.interface import PART
+from lengthwise.transforms.graph.interface import PART, graph_inputs
 from lengthwise.transforms.graph.preprocessing import preprocess
 from lengthwise.transforms.selection import Selection
 from lengthwise.transforms.spec import TRAIN
 from lengthwise.transforms.tally import Tally
-from lengthwise.transforms.vocabulary import Vocabulary
+from lengthwise.transforms.vocabulary import ASSETS, Vocabulary
 
 
 class _Analyzers:
@@ -97,6 +98,8 @@ class Analyze(Stage):
         job = self.job
         selection = Selection(job.spec, job.fields, job.vocabularies)
         batches = sample.head(task.read(job), task) if task.limit else task.read(job)
+        if job.spec.tokenizer_file and not job.spec.analyze_only:
+            batches = task.saving(batches, job)
         for batch in selection.records(batches):
             if rows := len(batch.line):
                 columns = [*batch.columns.columns, pa.array(np.full(rows, task.part))]
@@ -133,6 +136,14 @@ class Analyze(Stage):
         tally.check_rejects(job.spec.max_rejects, also_read=earlier)
         if (plan := lengths.plan) is None:
             raise tally.nothing_usable(TRAIN, tagged=bool(job.spec.tags))
+        # The graph saves only the assets that its ops read.
+        assets = {name: job.asset_path(name) for name in storage.sizes(job.asset_path())}
+        assets |= {
+            posixpath.basename(path): path for found in vocabularies for path in found.assets
+        }
+        for name, path in assets.items():
+            if not storage.exists(saved := storage.join(graph, ASSETS, name)):
+                storage.write(saved, storage.read(path))
         to_write = frozenset(
             segment.key
             for segment in (() if job.spec.analyze_only else draft.segments)
@@ -143,7 +154,7 @@ class Analyze(Stage):
     def _adapter_config(self) -> TensorAdapterConfig:
         """How tf.Transform makes the graph's inputs of a batch, whose columns must be lists."""
         columns: Sequence[pa.Field] = [
-            *arrow_schema(self.job.fields),
+            *arrow_schema(graph_inputs(self.job.fields, self.job.spec)),
             pa.field(PART, pa.int64()),
         ]
         tensors = {column.name: schema_pb2.TensorRepresentation() for column in columns}

@@ -52,7 +52,9 @@ class Apply(Stage):
             storage.write(reject_files[-1], b"".join(orjson.dumps(r) + b"\n" for r in rejects))
 
         selection = Selection(spec, job.fields, job.vocabularies, rejected)
-        selected = selection.examples(task.read(job), graph, raw=spec.store == "raw")
+        saved = spec.tokenizer_file and task.part in job.draft.unanalyzed
+        batches = task.saved(job) if saved else task.read(job)
+        selected = selection.examples(batches, graph, raw=spec.store == "raw")
         for index, (batch, examples) in enumerate(selected):
             place = task.part, task.span[0], index
             random = np.random.default_rng([spec.seed, *place]) if spec.shuffle else None

@@ -3,6 +3,7 @@
 import pickle
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -11,12 +12,14 @@ from lengthwise.dataset.consistency import Range
 from lengthwise.pipeline import monitor
 from lengthwise.pipeline.job import Job
 from lengthwise.pipeline.partition import grouped
+from lengthwise.pipeline.stages.spill import narrowed
 from lengthwise.pipeline.stages.stage import Spread, Stage, step
 from lengthwise.transforms import storage
 from lengthwise.transforms.formats import reading, sources
 from lengthwise.transforms.formats.pieces import Piece
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.formats.sources import Source
+from lengthwise.transforms.selection import pretokenized
 from lengthwise.transforms.tally import Tally
 
 STAGED = "staged"
@@ -36,11 +39,33 @@ class Task(NamedTuple):
     """For a sample: the records to read at most."""
 
     def read(self, job: Job) -> Iterator[Records]:
+        batches: Iterator[Records]
         if self.sources and self.sources[0].format == STAGED:
             staged = ((pickle.loads(storage.read(s.path)), s.path) for s in self.sources)
-            return (reading.from_records(rows, job.fields, path) for rows, path in staged)
-        pieces = [self.piece] if self.piece else [reading.locate(s, [])[0] for s in self.sources]
-        return reading.read(pieces, job.fields)
+            batches = (reading.from_records(rows, job.fields, path) for rows, path in staged)
+        else:
+            pieces = (
+                [self.piece] if self.piece else [reading.locate(s, [])[0] for s in self.sources]
+            )
+            batches = reading.read(pieces, job.fields)
+        return pretokenized(batches, job.spec, job.fields, job.vocabularies, job.asset_path())
+
+    def saving(self, batches: Iterator[Records], job: Job) -> Iterator[Records]:
+        """Keeps the first pass's records in scratch files, so that they are tokenized once."""
+        count = 0
+        for count, batch in enumerate(batches, 1):
+            narrow = replace(batch, columns=narrowed(batch.columns))
+            storage.write(self._path(job, count), pickle.dumps((narrow, batch.columns.schema), 5))
+            yield batch
+        storage.write(self._path(job, 0), b"%d" % count)
+
+    def saved(self, job: Job) -> Iterator[Records]:
+        for number in range(1, 1 + int(storage.read(self._path(job, 0)))):
+            batch, schema = pickle.loads(storage.read(self._path(job, number)))
+            yield replace(batch, columns=batch.columns.cast(schema))
+
+    def _path(self, job: Job, number: int) -> str:
+        return job.workspace.temporary("tokens", f"{self.part}-{self.span[0]}-{number}")
 
 
 class Receipt(NamedTuple):

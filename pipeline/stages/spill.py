@@ -43,10 +43,7 @@ def spill(
     examples: Examples, path: str, place: tuple[int, ...], random: np.random.Generator | None
 ) -> Iterator[tuple[int, Spill]]:
     """Writes one file, and gives each bucket's spill in it."""
-    narrow = {pa.large_list(pa.int64()): pa.large_list(pa.int32())}  # Every id fits.
-    table = pa.record_batch(
-        {k: c.cast(narrow.get(c.type, c.type)) for k, c in examples.columns.items()}
-    )
+    table = narrowed(pa.record_batch(examples.columns))
     order = random.permutation(len(table)) if random else np.arange(len(table))
     buckets = examples.buckets.astype(np.min_scalar_type(examples.buckets.max(initial=0)))
     table = table.take(order[np.argsort(buckets[order], kind="stable")])
@@ -64,3 +61,11 @@ def spill(
             messages, position = messages + chunks, edges[-1]
     storage.write(path, b"".join(messages))
     yield from spills
+
+
+def narrowed(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """With its lists of ids as int32, which every id fits."""
+    types = {pa.large_list(pa.int64()): pa.large_list(pa.int32())}
+    return pa.record_batch(
+        [c.cast(types.get(c.type, c.type), safe=False) for c in batch.columns], batch.schema.names
+    )

@@ -73,9 +73,7 @@ class Write(Stage):
         del chunks
         examples, most = len(rows), 1
         random = np.random.default_rng([spec.seed, key, bucket, number]) if spec.shuffle else None
-        if (
-            spec.pack
-        ):  # A shard is a random sample of its segment, so it packs as well as the whole.
+        if spec.pack:  # A shard is a random sample of its segment, so it packs about as well.
             rows, most = packed(rows, stored_fields(self.job.fields, spec), spec, random)
         elif random:
             rows = rows.take(random.permutation(len(rows)))

@@ -11,15 +11,16 @@ import pyarrow.parquet as pq
 import pytest
 import sentencepiece
 import support
+import tensorflow as tf
 from support import ids_of, lines, ranked, sentences, stored_ids, write_files
+
+from lengthwise.dataset import load
 
 TEXTS = [f"{text}." for text in sentences(60, words=40, longest=8)]
 
 
 def write_formats(folder):
     """Gives the flags that make each file a split."""
-    import tensorflow as tf
-
     jsonl = lines(json.dumps({"text": text}) for text in TEXTS).encode()
     files = {
         "a.csv": lines(["n,text", *(f'1,"{text}"' for text in TEXTS)]),
@@ -88,3 +89,9 @@ def test_the_command_gives_the_oracles_ids(lengthwise, tmp_path, tokenizer):
     key = "text_bytes" if tokenizer == "bytes" else "text_ids"
     for split in splits:
         assert stored_ids(tmp_path / "out", split, key=key) == Counter(ids), split
+
+    corpus = load(tmp_path / "out")
+    rows = corpus.transform({"text": TEXTS})[key]
+    decoded = [text.decode() for text in tf.function(corpus.decode)(rows).numpy()]
+    assert decoded == corpus.decode(rows)
+    assert [text.replace(" .", ".") for text in decoded] == TEXTS

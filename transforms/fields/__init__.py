@@ -6,6 +6,7 @@ on first use, so that a quick command loads neither Arrow nor TensorFlow.
 
 import importlib
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self, cast
 
 from pydantic import BaseModel, ConfigDict
@@ -20,20 +21,30 @@ class Kind(NamedTuple):
     suffix: str
     """Ends the key of its values."""
     extent: Literal["sequence", "token", "example"]
-    """It is a sequence, or has a value for each token of the first one, or has one value."""
+    """It is a sequence, or has a value for each token of one, or has one value."""
     vocabulary: Literal["tokens", "labels", None] = None
     binary: bool = False
     """Whether its input need not be text."""
     probed: bool = False
     """Whether the first records tell its width or its type."""
+    markers: bool = True
+    """Whether `--bos` and `--eos` apply, if a tokenizer makes it."""
+    companion: str | None = None
+    """The kind of the field that is made along with it."""
 
 
 KINDS = {
     "text": Kind("Text", "_ids", "sequence", "tokens"),
     "bytes": Kind("Bytes", "_bytes", "sequence", binary=True),
+    "join": Kind("Join", "_ids", "sequence", "tokens", companion="loss_mask"),
+    "pair": Kind("Pair", "_ids", "sequence", "tokens", markers=False, companion="types"),
+    "chat": Kind("Chat", "_ids", "sequence", "tokens", markers=False, companion="loss_mask"),
     "ids": Kind("Ids", "_ids", "sequence"),
     "vectors": Kind("Vectors", "_vectors", "sequence", probed=True),
-    "tags": Kind("Tags", "_ids", "token", "labels"),
+    "tags": Kind("Tags", "_ids", "token", "labels", probed=True),
+    "targets": Kind("Targets", "_ids", "token"),
+    "loss_mask": Kind("LossMask", "", "token"),
+    "types": Kind("Types", "", "token"),
     "label": Kind("Label", "", "example", "labels"),
     "keep": Kind("Keep", "", "example", probed=True),
 }
@@ -66,6 +77,12 @@ class Field(BaseModel):
     """The type of a `keep` field. Records and the graph hold a float64's bits, as an int64."""
     declared: bool = False
     """Whether `--keep-type` gave that type. Otherwise the first records did."""
+    parts: tuple["Field", ...] = ()
+    """The text fields that it is made of. They are read in its place."""
+    owner: str | None = None
+    """The sequence that it is made along with. Then nothing is read for it."""
+    by_word: bool = False
+    """Whether it has a tag for each word, though a word may be several tokens."""
 
     @classmethod
     def parse(cls, entry: str, kind: str) -> Self:
@@ -104,8 +121,17 @@ class Field(BaseModel):
 
     @property
     def is_text(self) -> bool:
-        """Whether a tokenizer makes its ids, and so whether it takes `<s>` and `</s>`."""
+        """Whether a tokenizer makes its ids."""
         return self.traits.vocabulary == "tokens"
+
+    @property
+    def is_marked(self) -> bool:
+        """Whether it takes `<s>` and `</s>`."""
+        return self.is_text and self.traits.markers
+
+    @property
+    def inputs(self) -> tuple["Field", ...]:
+        return () if self.owner else self.parts or (self,)
 
     @property
     def is_labelled(self) -> bool:
@@ -128,6 +154,17 @@ class Field(BaseModel):
     def names(self) -> set[str]:
         """Every name that the field occupies."""
         return {self.name, self.key, *([self.length_key] if self.is_sequence else [])}
+
+
+def inputs_of(fields: Sequence[Field]) -> tuple[Field, ...]:
+    """The fields that are read. A column that several are made of is there once."""
+    return tuple({found.name: found for field in fields for found in field.inputs}.values())
+
+
+def owner_of(field: Field, fields: Sequence[Field]) -> Field:
+    """The sequence whose length `field` has: itself, the one it is made with, or the first."""
+    name = field.name if field.is_sequence else field.owner or fields[0].name
+    return next(found for found in fields if found.name == name)
 
 
 EXAMPLE_ID = Field(name="example_id", kind="keep", path="example_id")

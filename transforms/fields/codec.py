@@ -5,13 +5,16 @@ shard holds it, and *typed* in a batch. Methods on tensors import TensorFlow the
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
 from lengthwise.transforms.fields import Field
+
+if TYPE_CHECKING:
+    from lengthwise.transforms.vocabulary import Vocabulary
 
 Ints = npt.NDArray[np.int64]
 
@@ -25,6 +28,8 @@ class Codec:
     stored_type: pa.DataType = pa.int64()
     holds_tokens = False
     """Whether `next_token` can predict it."""
+    padding = 0
+    """Unless its vocabulary has an id for that."""
 
     def __init__(self, field: Field) -> None:
         self.field = field
@@ -71,6 +76,15 @@ class SequenceCodec(Codec):
     """Stored as a flat list, with `field.width` items for each token."""
 
     stored_type = pa.large_list(pa.int64())
+
+    marks: tuple[int, int] = (0, 0)
+    """What a field with a value for each token has under `<s>` and `</s>`."""
+
+    def compose(
+        self, parts: Sequence[Any], vocabulary: "Vocabulary | None", cut: int | None
+    ) -> Any:
+        """From the ids of its inputs to its own, its companion's values, and its uncut lengths."""
+        return parts[0], None, self.lengths(parts[0])
 
     def lengths(self, stored: Any) -> Any:
         return stored.row_lengths() // self.field.width

@@ -1,16 +1,35 @@
 """A label for each token of the first sequence field."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 
+from lengthwise.transforms.fields import Field
 from lengthwise.transforms.fields.codec import SequenceCodec
 from lengthwise.transforms.fields.label import Label
-from lengthwise.transforms.fields.values import json_list, plain, utf8, wrong_type
+from lengthwise.transforms.fields.values import Unusable, json_list, plain, utf8, wrong_type
+
+NO_TAG = -1
 
 
 class Tags(SequenceCodec):
     raw_type = pa.large_list(pa.large_binary())
+    marks = NO_TAG, NO_TAG
+
+    def __init__(self, field: Field) -> None:
+        super().__init__(field)
+        self.padding = NO_TAG if field.by_word else 0
+
+    def probed(self, sample: Sequence[Any]) -> Field:
+        """Numbers with -100 among them are a model's ready targets."""
+        tags: set[bytes] = set()
+        for value in sample:
+            with suppress(Unusable):
+                tags.update(self.convert(value))
+        ready = b"-100" in tags and all(tag.isdigit() for tag in tags - {b"-100"})
+        return self.field.model_copy(update={"kind": "targets"}) if ready else self.field
 
     def convert(self, value: Any) -> list[bytes]:
         tags = [value] if type(value) is int else value

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lengthwise.transforms.errors import InputError
-from lengthwise.transforms.fields import Field
+from lengthwise.transforms.fields import Field, inputs_of
 from lengthwise.transforms.fields.values import plain
 from lengthwise.transforms.formats.columns import python_values, to_batch
 from lengthwise.transforms.formats.pieces import whole
@@ -32,17 +32,17 @@ def probe(spec: Spec, sources: Sequence[Source]) -> tuple[Field, ...]:
     complete = True
     for (split, name), group in groups.items():
         if name == "text" and sum(other == split for other, _ in groups) > 1:
-            _check_stray_text(group[0], fields_of(spec))
+            _check_stray_text(group[0], inputs_of(fields_of(spec)))
         pieces = [whole(source) for source in group[:_PROBE_FILES]]
-        found = reader(name).read(pieces, fields_of(spec), _PROBE_BYTES)
+        found = reader(name).read(pieces, inputs_of(fields_of(spec)), _PROBE_BYTES)
         if rows := next((rows for rows in found if len(rows.line)), None):
-            _check_columns(rows, fields_of(spec))
+            _check_columns(rows, inputs_of(fields_of(spec)))
             samples.append(rows)
         complete &= len(group) <= _PROBE_FILES and not any(len(more.line) for more in found)
     fields = _probed(fields_of(spec), samples)
     # A bad start need not mean a bad corpus, so a part of it is given more room.
     tolerated = spec.max_rejects if complete else max(spec.max_rejects, 0.9)
-    tally = Tally.sum(to_batch(rows, fields).tally() for rows in samples)
+    tally = Tally.sum(to_batch(rows, inputs_of(fields)).tally() for rows in samples)
     tally.check_rejects(tolerated, start=True)
     return fields
 
@@ -58,9 +58,9 @@ def _check_stray_text(source: Source, fields: Sequence[Field]) -> None:
 
 def probe_records(spec: Spec, records: Sequence[Mapping[str, Any]]) -> tuple[Field, ...]:
     """As `probe`, from some records in memory."""
-    rows = record_rows(records, fields_of(spec), "The input", 1)
+    rows = record_rows(records, inputs_of(fields_of(spec)), "The input", 1)
     rows.names = names_in(records[0]) if records else None
-    _check_columns(rows, fields_of(spec))
+    _check_columns(rows, inputs_of(fields_of(spec)))
     return _probed(fields_of(spec), [rows])
 
 
@@ -75,8 +75,9 @@ def _check_columns(rows: RawRecords, fields: Sequence[Field]) -> None:
 
 
 def _probed(fields: Sequence[Field], samples: Sequence[RawRecords]) -> tuple[Field, ...]:
-    def first(at: int) -> list[Any]:
+    def first(field: Field) -> list[Any]:
+        at = inputs_of(fields).index(field)
         columns = (python_values(rows.values[at][:_SAMPLE_ROWS]) for rows in samples)
         return [plain(value) for column in columns for value in column if value is not None]
 
-    return tuple(f.codec.probed(first(at)) if f.traits.probed else f for at, f in enumerate(fields))
+    return tuple(f.codec.probed(first(f)) if f.traits.probed else f for f in fields)

@@ -13,7 +13,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from lengthwise.transforms.fields import Field
+from lengthwise.transforms.fields import Field, inputs_of
 from lengthwise.transforms.formats import limits, selectors
 from lengthwise.transforms.formats.catalog import FORMATS
 from lengthwise.transforms.formats.columns import to_batch
@@ -53,7 +53,7 @@ def locate(source: Source, surveys: Sequence[Survey]) -> list[Piece]:
 
 def read(pieces: Sequence[Piece], fields: Sequence[Field]) -> Iterator[Records]:
     """Every record of `pieces` in order, as a row or as a reject. Small files share batches."""
-    return coalesced(_batches(pieces, fields))
+    return coalesced(_batches(pieces, inputs_of(fields)))
 
 
 def _batches(pieces: Sequence[Piece], fields: Sequence[Field]) -> Iterator[Records]:
@@ -71,6 +71,7 @@ def from_records(
     records: Sequence[Mapping[str, Any]], fields: Sequence[Field], origin: str, first_line: int = 1
 ) -> Records:
     """A batch of records that are in memory already. `origin` stands in for their file."""
+    fields = inputs_of(fields)
     return to_batch(record_rows(records, fields, origin, first_line), fields)
 
 

@@ -12,6 +12,7 @@ from lengthwise.transforms import storage
 from lengthwise.transforms.fields import Field
 from lengthwise.transforms.fields.codec import Ints
 from lengthwise.transforms.graph import interface
+from lengthwise.transforms.graph.ragged import empty_rows
 from lengthwise.transforms.spec import Spec, needs_tensorflow_text
 
 
@@ -42,13 +43,14 @@ class Graph(tf.Module):
             interface.tensorflow_text()
         self._model = tf.saved_model.load(storage.join(path, "transform_fn"))
         self._fields, self._markers = tuple(fields), spec.bos + spec.eos
+        self._inputs = interface.graph_inputs(fields, spec)
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, Any]:
         """The graph's outputs. Fields left out of `features` are fed as blanks."""
         first = next(iter(features.values()))
         size = first.nrows() if isinstance(first, tf.RaggedTensor) else tf.shape(first, tf.int64)[0]
         inputs = {interface.PART: tf.zeros([size], tf.int64)}
-        for field in self._fields:
+        for field in self._inputs:
             inputs[field.name] = (
                 features[field.name] if field.name in features else _blank(field, size)
             )
@@ -56,12 +58,12 @@ class Graph(tf.Module):
 
     def examples(self, records: pa.RecordBatch) -> Examples:
         """Transforms a batch from `formats`, cuts it into windows and leaves out the drops."""
-        outputs = self({field.name: _tensor(records[field.name]) for field in self._fields})
+        outputs = self({field.name: to_tensor(records[field.name]) for field in self._inputs})
         drops = outputs[interface.DROP].numpy()
         kept = drops == 0
 
         def column(key: str) -> pa.Array:
-            return _array(outputs[key]) if kept.all() else _array(outputs[key]).filter(kept)
+            return to_array(outputs[key]) if kept.all() else to_array(outputs[key]).filter(kept)
 
         columns = {field.key: column(field.key) for field in self._fields}
         rows = np.flatnonzero(kept)
@@ -82,7 +84,7 @@ class Graph(tf.Module):
             buckets = outputs[interface.BUCKET].numpy()[kept]
         truncated = int(outputs[interface.TRUNCATED].numpy()[kept].sum())
         tokens = sum(
-            outputs[field.length_key].numpy() - self._markers * field.is_text
+            outputs[field.length_key].numpy() - self._markers * field.is_marked
             for field in self._fields
             if field.is_sequence
         )
@@ -94,20 +96,19 @@ def _blank(field: Field, size: tf.Tensor) -> Any:
     spec = interface.tensor_spec(field.codec.raw_type)
     if isinstance(spec, tf.TensorSpec):
         return tf.zeros([size], spec.dtype)
-    splits = tf.zeros([size + 1], tf.int64)
-    return tf.RaggedTensor.from_row_splits(tf.zeros([0], spec.dtype), splits, validate=False)
+    return empty_rows(size, spec.dtype)
 
 
-def _tensor(column: pa.Array) -> Any:
+def to_tensor(column: pa.Array) -> Any:
     if pa.types.is_large_list(column.type):
         offsets = column.offsets.to_numpy()
-        values = _tensor(column.flatten())
+        values = to_tensor(column.flatten())
         return tf.RaggedTensor.from_row_splits(values, offsets - offsets[0], validate=False)
     dtype = tf.string if pa.types.is_large_binary(column.type) else None
     return tf.constant(column.to_numpy(zero_copy_only=False), dtype)
 
 
-def _array(tensor: Any) -> pa.Array:
+def to_array(tensor: Any) -> pa.Array:
     if isinstance(tensor, tf.RaggedTensor):
-        return pa.LargeListArray.from_arrays(tensor.row_splits.numpy(), _array(tensor.values))
+        return pa.LargeListArray.from_arrays(tensor.row_splits.numpy(), to_array(tensor.values))
     return pa.array(tensor.numpy(), pa.large_binary() if tensor.dtype == tf.string else None)

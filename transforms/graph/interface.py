@@ -5,12 +5,15 @@ are ragged `[B, None]`. Outputs, by `Field.key`, have one row for each input row
 int64, vectors stay flattened and bytes stay a string.
 """
 
+from collections.abc import Sequence
 from types import ModuleType
 
 import pyarrow as pa
 import tensorflow as tf
 
 from lengthwise.transforms.errors import MISSING_TEXT, InputError
+from lengthwise.transforms.fields import Field, inputs_of
+from lengthwise.transforms.spec import Spec
 
 PART = "_part"
 """An input that tells the analyzers which part of the corpus a row is from. No output needs it."""
@@ -28,7 +31,30 @@ DROP_REASONS = {
     "tag_count": "the numbers of tags and of tokens differ",
     "unseen_label": "the label is not one of the training split's",
     "overlong": "a sequence is longer than --max-length",
+    "no_target": "no token is to be predicted, or truncation left none",
 }
+
+
+def given(field: Field, what: str = "ids") -> Field:
+    """An input for what was made of a text before the graph: its `ids`, `mask` or `pieces`.
+
+    A dataset with `--tokenizer-file` has these. Either they are blank, or the text is.
+    """
+    return Field(name=f"_{field.name}_{what}", kind="ids", path="")
+
+
+def graph_inputs(fields: Sequence[Field], spec: Spec) -> tuple[Field, ...]:
+    more = []
+    for field in (field for field in inputs_of(fields) if field.is_text and spec.tokenizer_file):
+        more.append(given(field))
+        more += [given(field, "mask")] * bool(field.traits.companion)
+        more += [given(field, "pieces")] * is_tagged(field, fields)
+    return (*inputs_of(fields), *more)
+
+
+def is_tagged(text: Field, fields: Sequence[Field]) -> bool:
+    """Whether it is tokenized word by word, so that tags can follow its words."""
+    return text == fields[0] and any(field.by_word for field in fields)
 
 
 def tensor_spec(column: pa.DataType) -> tf.TypeSpec:

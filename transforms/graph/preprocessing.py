@@ -5,16 +5,14 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
-from lengthwise.transforms.fields import Field
+from lengthwise.transforms.fields import Field, inputs_of, owner_of
 from lengthwise.transforms.fields.codec import SequenceCodec
-from lengthwise.transforms.graph import interface
+from lengthwise.transforms.graph import interface, tagging
+from lengthwise.transforms.graph.ragged import either, ragged
 from lengthwise.transforms.planning.buckets.options import caps_of
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.tokenizers.tokenizer import Analyzer
 from lengthwise.transforms.vocabulary import Vocabulary
-
-NO_TAG = -1
-"""The tag of `<s>` and `</s>`."""
 
 
 class Analyzers(Protocol):
@@ -35,64 +33,117 @@ def preprocess(
     inputs: Mapping[str, Any],
 ) -> dict[str, Any]:
     """`interface` describes the inputs and the outputs."""
-    part = inputs[interface.PART][:1]
-    values = {field.name: inputs[field.name] for field in fields}
+    part, sequences = inputs[interface.PART][:1], [field for field in fields if field.is_sequence]
+    caps = caps_of(spec, [field.name for field in sequences])
+    cuts = dict(zip(sequences, caps, strict=True)) if caps and spec.overlong == "truncate" else {}
+    by_field = {name: vocabulary for vocabulary in vocabularies for name in vocabulary.fields}
+    values = dict(inputs)
     for vocabulary in vocabularies:
-        columns = [values[name] for name in vocabulary.fields]
-        ids = vocabulary.implementation(spec).encode(
-            columns, analyzers.vocabulary(vocabulary, part)
+        own = [field for field in fields if field.name in vocabulary.fields]
+        analyzer = analyzers.vocabulary(vocabulary, part)
+        values |= _encode(spec, fields, inputs_of(own), vocabulary, analyzer, inputs)
+
+    composed = {}
+    for field in sequences:
+        parts = [values[found.name] for found in field.inputs]
+        composed[field] = field.sequence_codec.compose(
+            parts, by_field.get(field.name), cuts.get(field)
         )
-        values |= zip(vocabulary.fields, ids, strict=True)
+    for field in fields:
+        if field.is_sequence:
+            values[field.name] = composed[field][0]
+        elif field.owner:  # A chat's mask is made before the graph.
+            made, mask = (
+                composed[owner := owner_of(field, fields)][1],
+                interface.given(owner, "mask"),
+            )
+            values[field.name] = inputs[mask.name] if made is None else made
+    tokens = tf.stack([lengths for _, _, lengths in composed.values()], axis=1)
+    lengths = tokens + [(spec.bos + spec.eos) * field.is_marked for field in sequences]
+    drops = _follow_tokens(spec, fields, inputs, values, tokens)
+    drops["empty"] = tf.reduce_any(tokens == 0, axis=1)
 
-    sequences = [field for field in fields if field.is_sequence]
-    tokens = tf.stack([f.sequence_codec.lengths(values[f.name]) for f in sequences], axis=1)
-    lengths = tokens + [(spec.bos + spec.eos) * field.is_text for field in sequences]
-    drops = _faults(fields, inputs, values, tokens)
+    outputs = {field.key: tf.identity(values[field.name]) for field in fields if field.is_scalar}
+    for field in (field for field in fields if not field.is_scalar):
+        owner, codec = owner_of(field, fields), field.sequence_codec
+        marks = (
+            (by_field[field.name].bos, by_field[field.name].eos) if field.is_text else codec.marks
+        )
+        wanted = (spec.bos and owner.is_marked, spec.eos and owner.is_marked)
+        before, after = (mark if want else None for mark, want in zip(marks, wanted, strict=True))
+        outputs[field.key] = done = _finish(
+            codec, values[field.name], cuts.get(owner), before, after
+        )
+        if field.owner and owner.traits.companion == "loss_mask":  # `</s>` alone is no target.
+            drops["no_target"] |= tf.reduce_sum(done, axis=1) <= int(after is not None)
 
-    usable = ~(drops["empty"] | drops["tag_count"])
+    usable = ~(drops["empty"] | drops["tag_count"] | drops["no_target"])
     if all(vocabulary.frozen for vocabulary in vocabularies if not vocabulary.tokenizer):
         usable &= ~drops["unseen_label"]
     shapes = analyzers.shapes(tf.boolean_mask(lengths, usable), part)
     if spec.pack:  # One bucket holds every example, even one that runs on over many rows.
         shapes = tf.maximum(shapes, tf.int64.max)
 
-    caps = caps_of(spec, [field.name for field in sequences])
     overlong = tf.reduce_any(lengths > (caps or tf.int64.max), axis=1)
     drops["overlong"] = overlong & (spec.overlong == "drop")
-    cuts = {}
-    if caps and spec.overlong == "truncate":
-        lengths, cuts = tf.minimum(lengths, caps), dict(zip(sequences, caps, strict=True))
-
-    by_field = {name: vocabulary for vocabulary in vocabularies for name in vocabulary.fields}
-    outputs = {field.key: tf.identity(values[field.name]) for field in fields if field.is_scalar}
-    for field in (field for field in fields if not field.is_scalar):
-        markers: list[int | None] = [None, None]
-        if (owner := field if field.is_sequence else sequences[0]).is_text:
-            own = by_field[field.name]
-            markers = [own.bos, own.eos] if field.is_text else [NO_TAG, NO_TAG]
-        before, after = markers[0] if spec.bos else None, markers[1] if spec.eos else None
-        codec, cut = field.sequence_codec, cuts.get(owner)
-        outputs[field.key] = _finish(codec, values[field.name], cut, before, after)
+    lengths = tf.minimum(lengths, caps) if cuts else lengths
     outputs |= {field.length_key: lengths[:, index] for index, field in enumerate(sequences)}
     outputs[interface.BUCKET] = _bucket(lengths, shapes)
     outputs[interface.DROP] = _first([drops[reason] for reason in interface.DROP_REASONS])
-    outputs[interface.TRUNCATED] = tf.cast(overlong & (spec.overlong == "truncate"), tf.int64)
+    outputs[interface.TRUNCATED] = tf.cast(overlong & bool(cuts), tf.int64)
     if caps and spec.overlong == "split":
         outputs |= _windows(caps[0], lengths[:, 0], shapes)
     return outputs
 
 
-def _faults(
-    fields: Sequence[Field], inputs: Mapping[str, Any], values: Mapping[str, Any], tokens: tf.Tensor
+def _encode(
+    spec: Spec,
+    fields: Sequence[Field],
+    texts: Sequence[Field],
+    vocabulary: Vocabulary,
+    analyzer: Analyzer,
+    inputs: Mapping[str, Any],
+) -> dict[str, Any]:
+    """The ids of one vocabulary's inputs, and the tokens in each word of the one that is tagged."""
+    tokenizer, made = vocabulary.implementation(spec), {}
+    words = {t: tagging.words_of(inputs[t.name]) for t in texts if interface.is_tagged(t, fields)}
+    columns = [words[text].values if text in words else inputs[text.name] for text in texts]
+    for text, ids in zip(texts, tokenizer.encode(columns, analyzer), strict=True):
+        found = {text.name: ids}
+        if text in words:
+            found[text.name] = ragged(ids.values, tf.gather(ids.row_splits, words[text].row_splits))
+            found[interface.given(text, "pieces").name] = words[text].with_values(ids.row_lengths())
+        for name, value in found.items():
+            given = interface.given(text).name if name == text.name else name
+            made[name] = either(value, inputs[given]) if given in inputs else value
+    tokenizer.count([made[text.name] for text in texts], analyzer)
+    return made
+
+
+def _follow_tokens(
+    spec: Spec,
+    fields: Sequence[Field],
+    inputs: Mapping[str, Any],
+    values: dict[str, Any],
+    tokens: tf.Tensor,
 ) -> dict[str, tf.Tensor]:
-    empty = tf.reduce_any(tokens == 0, axis=1)
-    tag_count = unseen = tf.zeros_like(empty)
-    for field in (field for field in fields if field.is_labelled):
+    """Finds the rows whose labels or tags are at fault, and puts words' tags on their tokens."""
+    none = tf.zeros_like(tokens[:, 0], tf.bool)
+    drops = dict.fromkeys(interface.DROP_REASONS, none)
+    for field in (field for field in fields if not (field.is_sequence or field.owner)):
         ids = values[field.name]
-        unseen |= (ids if field.is_scalar else tf.reduce_min(ids, axis=1)) < 0
-        if not field.is_scalar:
-            tag_count |= inputs[field.name].row_lengths() != tokens[:, 0]
-    return {"empty": empty, "tag_count": tag_count, "unseen_label": unseen}
+        if field.is_labelled:
+            drops["unseen_label"] |= (ids if field.is_scalar else tf.reduce_min(ids, axis=1)) < 0
+        if field.by_word:
+            pieces = values[interface.given(fields[0], "pieces").name]
+            # These two have always taken a tag for each token.
+            or_each = spec.tokenizer in ("wordpiece", "sentencepiece")
+            filler = field.codec.padding
+            values[field.name] = tagging.on_first_pieces(ids, pieces, filler, or_each=or_each)
+            drops["tag_count"] |= tagging.miscounted(inputs[field.name], pieces, or_each=or_each)
+        elif not field.is_scalar:
+            drops["tag_count"] |= inputs[field.name].row_lengths() != tokens[:, 0]
+    return drops
 
 
 def _finish(codec: SequenceCodec, values: Any, cut: int | None, *markers: int | None) -> Any:

@@ -12,6 +12,15 @@ def ragged(values: tf.Tensor, splits: tf.Tensor) -> tf.RaggedTensor:
     return tf.RaggedTensor.from_row_splits(values, splits, validate=False)
 
 
+def empty_rows(count: tf.Tensor, dtype: tf.DType) -> tf.RaggedTensor:
+    return ragged(tf.zeros([0], dtype), tf.zeros([count + 1], tf.int64))
+
+
+def either(first: tf.RaggedTensor, second: tf.RaggedTensor) -> tf.RaggedTensor:
+    """The one of the two that has any values."""
+    return ragged(tf.concat([first.values, second.values], 0), first.row_splits + second.row_splits)
+
+
 def take(values: tf.Tensor, starts: tf.Tensor, sizes: tf.Tensor) -> tf.RaggedTensor:
     """Row `i` is `values[starts[i] : starts[i] + sizes[i]]`."""
     positions = tf.ragged.range(starts, starts + sizes)

@@ -21,15 +21,26 @@ class Traits(NamedTuple):
     escaped: bool = False
     """Whether a token can hold a line break."""
     tensorflow_text: bool = False
+    subwords: bool = False
+    """Whether a tag belongs to a word, and so to the first of its tokens."""
+    assets: tuple[str, ...] = ()
+    """Its files in Hugging Face's format. All text fields then share one vocabulary."""
 
+
+FROM_FILE = "huggingface"
+"""The tokenizer that `--tokenizer-file` chooses."""
 
 TOKENIZERS = {
     "words": Traits("Words"),
     "whitespace": Traits("Whitespace"),
     "chars": Traits("Chars", escaped=True),
     "bytes": Traits("", kind="bytes"),
-    "wordpiece": Traits("WordPiece", counts="word", tensorflow_text=True),
-    "sentencepiece": Traits("SentencePiece", learnable=False, escaped=True, tensorflow_text=True),
+    "wordpiece": Traits("WordPiece", counts="word", tensorflow_text=True, subwords=True),
+    "sentencepiece": Traits(
+        "SentencePiece", learnable=False, escaped=True, tensorflow_text=True, subwords=True
+    ),
+    "bpe": Traits("Bpe", counts="word", escaped=True, subwords=True, assets=("tokenizer.json",)),
+    FROM_FILE: Traits("HuggingFace", learnable=False, escaped=True, subwords=True),
 }
 LABELS = Traits("Labels", counts="label", escaped=True)
 """Numbers the values of label and tag fields."""

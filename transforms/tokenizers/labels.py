@@ -7,6 +7,8 @@ import pyarrow as pa
 import tensorflow as tf
 
 from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.fields.targets import IGNORED
+from lengthwise.transforms.spec import fields_of
 from lengthwise.transforms.tokenizers.splitting import Split
 from lengthwise.transforms.tokenizers.tokenizer import Admission, Tokenizer
 
@@ -31,6 +33,16 @@ class Labels(Tokenizer):
         old = set(labels)
         seen = (label.decode() for label in sorted(candidates["token"].to_pylist()))
         new = [label for label in seen if label not in old]
+        is_tags = any(f.name == vocabulary.name and not f.is_scalar for f in fields_of(self.spec))
+        if (
+            is_tags
+            and str(IGNORED) in new
+            and all(re.fullmatch(r"-100|\d+", label) for label in new)
+        ):
+            raise InputError(
+                f"{vocabulary.name!r} has numbers and {IGNORED}, which would be numbered anew; to "
+                f"keep them as they are, give --targets {vocabulary.name}."
+            )
         numbered = all(label in ("", str(id_)) for id_, label in enumerate(labels))
         if new and numbered and all(re.fullmatch("0|[1-9][0-9]*", label) for label in new):
             largest = max(new, key=lambda label: (len(label), label))

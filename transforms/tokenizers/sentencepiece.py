@@ -1,7 +1,7 @@
 """A ready SentencePiece model."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -10,7 +10,7 @@ from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.graph.interface import tensorflow_text
 from lengthwise.transforms.tokenizers import vocab_file
 from lengthwise.transforms.tokenizers.splitting import rewrite
-from lengthwise.transforms.tokenizers.tokenizer import Analyzer, Tokenizer
+from lengthwise.transforms.tokenizers.tokenizer import Analyzer, Speller, Tokenizer
 from lengthwise.transforms.vocabulary import Vocabulary
 
 _MODEL = "sentencepiece.model"
@@ -19,14 +19,16 @@ _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 
 class SentencePiece(Tokenizer):
     def encode(self, columns: Sequence[Any], analyzer: Analyzer) -> list[Any]:
-        model = analyzer.load(_MODEL, tensorflow_text().SentencepieceTokenizer)
+        model = analyzer.track(
+            lambda: tensorflow_text().SentencepieceTokenizer(analyzer.asset(_MODEL))
+        )
         pieces = [model.tokenize(rewrite(text, self.spec)) for text in columns]
         seen, _, counts = tf.unique_with_counts(tf.concat([ids.values for ids in pieces], 0))
         analyzer.count(model.id_to_string(seen), counts)
         return [tf.cast(ids, tf.int64) for ids in pieces]
 
-    def decode(self, tokens: Sequence[str]) -> str:
-        return b"".join(map(_bytes_of, tokens)).decode(errors="replace").removeprefix(" ")
+    def speller(self, tokens: Sequence[str], asset: Callable[[str], bytes]) -> Speller:
+        return Speller(list(map(_bytes_of, tokens)), ("^ ",))
 
     def read(self, path: str) -> tuple[Vocabulary, dict[str, bytes]]:
         data = vocab_file.load(path)

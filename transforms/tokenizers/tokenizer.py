@@ -1,6 +1,6 @@
 """What each tokenizer knows: how it cuts text, learns or reads its vocabulary, and decodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
@@ -22,8 +22,25 @@ class Analyzer(Protocol):
     def table(self, file: Any) -> tuple[tf.Tensor, Any]:
         """A tensor that look-ups must wait for, and the table from that file's tokens to ids."""
 
-    def load(self, asset: str, make: Callable[[bytes], Any]) -> Any:
-        """`make` of one of the files that `read` gave. The graph keeps both."""
+    def after(self, file: Any, make: Callable[[Any], Any]) -> tuple[tf.Tensor, Any]:
+        """The same for any tables that `make` loads from the file."""
+
+    def asset(self, name: str) -> bytes:
+        """One of the files that `read` gave. They are all saved with the graph."""
+
+    def asset_path(self, name: str) -> str: ...
+
+    def track(self, make: Callable[[], Any]) -> Any:
+        """Makes an object that holds a resource, and has the graph keep it."""
+
+
+class Speller(NamedTuple):
+    """How ids become text, in Python and in a graph alike."""
+
+    spellings: list[bytes]
+    """By id. They are joined end to end."""
+    removed: tuple[str, ...]
+    """Regular expressions, whose matches are then taken out in turn."""
 
 
 class Admission(NamedTuple):
@@ -32,12 +49,15 @@ class Admission(NamedTuple):
     added: int
     revived: bool = False
     """Whether an added token was in the training split before, and so was stored as unknown."""
+    assets: Mapping[str, bytes] = {}
+    """Further files to save with the graph."""
 
 
 class Tokenizer:
     """The defaults are those of whole words, ranked by their counts."""
 
-    separator = " "
+    graph_file: str | None = None
+    """The asset that the graph's tables load, if that is not the vocabulary's own file."""
     reserved: Sequence[str] = RESERVED_TOKENS
 
     def __init__(self, spec: Spec, vocabulary: Vocabulary) -> None:
@@ -51,7 +71,7 @@ class Tokenizer:
         return table.lookup(words)
 
     def encode(self, columns: Sequence[Any], analyzer: Analyzer) -> list[Any]:
-        """The ids of each of the vocabulary's fields."""
+        """The ids of each column of text."""
         splits = list(map(self.split, columns))
         distinct = tf.concat([split.distinct for split in splits], 0)
         counts = tf.concat([split.counts for split in splits], 0)
@@ -60,8 +80,15 @@ class Tokenizer:
             words = [tf.identity(split.words) for split in splits]
         return [s.place(self.look_up(table, w)) for s, w in zip(splits, words, strict=True)]
 
-    def decode(self, tokens: Sequence[str]) -> str:
-        return self.separator.join(tokens)
+    def count(self, columns: Sequence[tf.RaggedTensor], analyzer: Analyzer) -> None:
+        """Has the final ids counted, for a tokenizer whose `encode` counts nothing."""
+
+    def speller(self, tokens: Sequence[str], asset: Callable[[str], bytes]) -> Speller | None:
+        """None if only `decode` can turn its ids into text."""
+        return Speller([f" {token}".encode() for token in tokens], ("^ ",))
+
+    def decode(self, ids: Sequence[int], asset: Callable[[str], bytes]) -> str:
+        raise NotImplementedError
 
     def read(self, path: str) -> tuple[Vocabulary, dict[str, bytes]]:
         """The vocabulary of `--vocab-file`, and the assets that the graph needs, by name."""

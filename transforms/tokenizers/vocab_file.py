@@ -19,7 +19,7 @@ def load(path: str) -> bytes:
     except UnreachableError:
         raise
     except OSError as error:
-        raise InputError(f"--vocab-file {path} cannot be read: {error.strerror}.") from error
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
 
 
 def adopted(
@@ -28,7 +28,7 @@ def adopted(
     """`vocabulary` with the reserved ids of `tokens` and those given, and its file by name."""
     for role, spellings in _SPELLINGS.items():
         found = next((tokens.index(token) for token in spellings if token in tokens), None)
-        if ids.setdefault(role, found) is None and getattr(spec, role, True):
+        if ids.setdefault(role, found) is None and (getattr(spec, role, True) or spec.pair):
             ids[role] = len(tokens)
             tokens.append(spellings[0])
     return vocabulary.model_copy(update=ids), {vocabulary.name: vocabulary.encode(tokens)}

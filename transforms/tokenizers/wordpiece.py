@@ -1,6 +1,6 @@
 """WordPiece: BERT's rules for words, and then the longest pieces that spell each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +11,7 @@ from lengthwise.transforms.graph.interface import tensorflow_text
 from lengthwise.transforms.tokenizers import ranking
 from lengthwise.transforms.tokenizers import wordpiece_learning as learning
 from lengthwise.transforms.tokenizers.splitting import Split, at_spaces, isolate, refined, rewrite
-from lengthwise.transforms.tokenizers.tokenizer import Admission, Tokenizer
+from lengthwise.transforms.tokenizers.tokenizer import Admission, Speller, Tokenizer
 
 _CONTROLS = r"[\p{Cc}\p{Cf}\p{Co}\x{FFFD}]"
 _ANY_WORD = {"max_bytes_per_word": 2**31 - 1, "max_chars_per_token": learning.LONGEST_PIECE}
@@ -34,8 +34,8 @@ class WordPiece(Tokenizer):
         speller = tensorflow_text().WordpieceTokenizer(table, unknown_token=" ", **limits)
         return speller.tokenize(words)
 
-    def decode(self, tokens: Sequence[str]) -> str:
-        return " ".join(tokens).replace(" ##", "")
+    def speller(self, tokens: Sequence[str], asset: Callable[[str], bytes]) -> Speller:
+        return Speller([f" {token}".encode() for token in tokens], ("^ ", " ##"))
 
     def candidates(self, totals: pa.Table) -> pa.Table:
         """The words to learn from, and the letters of all the others."""

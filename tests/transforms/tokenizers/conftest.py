@@ -1,0 +1,67 @@
+import functools
+import json
+
+import pytest
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, trainers
+from tokenizers import pre_tokenizers as pre
+
+from lengthwise.transforms.tokenizers.hub import pretrained, rules
+
+MODELS = {
+    "gpt2": "openai-community/gpt2",
+    "roberta": "FacebookAI/roberta-base",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "bert": "google-bert/bert-base-uncased",
+    "t5": "google-t5/t5-small",
+}
+_LESSON = [
+    "It's 12345 o'clock, I'LL say;\r\n\r\n\tthey've   gone...\n  \n ok?\n",
+    "größer café naïve 한국어 ไทย 中文。 🙂🙂 ٣٤٥ ½² aaaaaaaaaaa      \u00a0\u3000x !!!\n\n",
+    "def f(x):\n        return x_1 + 2024 # 'tis\n",
+]
+
+
+def _trained(splitters, normalizer=None, added=(), **options):
+    """It learns every piece of the lesson whole, so that a wrong cut changes the ids."""
+    tokenizer = Tokenizer(models.BPE(**options))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre.Sequence(splitters)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.train_from_iterator(
+        _LESSON, trainers.BpeTrainer(initial_alphabet=pre.ByteLevel.alphabet())
+    )
+    tokenizer.add_special_tokens([AddedToken("<|end|>", rstrip=True, special=True), "<|user|>"])
+    tokenizer.add_tokens(list(added))
+    return json.loads(tokenizer.to_str())
+
+
+def _with_pattern(pattern):
+    splitter = pre.Split(Regex(pattern), "isolated")
+    return [splitter, pre.ByteLevel(add_prefix_space=False, use_regex=False)]
+
+
+def _made(name):
+    if name == "llama3":
+        definition = _trained(_with_pattern(rules.LLAMA3), ignore_merges=True)
+        del definition["model"]["merges"][5::7]  # Some tokens can then be found only whole.
+        return definition
+    if name == "qwen":
+        added = [AddedToken(text, normalized=False) for text in ("<think>", "</think>")]
+        return _trained(_with_pattern(rules.QWEN), normalizers.NFC(), added)
+    added = [
+        AddedToken("<think>", lstrip=True, normalized=False),
+        *(AddedToken(text, normalized=True) for text in ("ab", "abc", "bcd", "é.")),
+    ]
+    return _trained([pre.ByteLevel(add_prefix_space=True)], added=added)
+
+
+@pytest.fixture(scope="session")
+def model():
+    """`model(name)`: one of `MODELS`, or "llama3", "qwen" or "prefix", which are trained here."""
+
+    @functools.cache
+    def get(name):
+        if name in MODELS:
+            return pretrained.read(f"hf://{MODELS[name]}")
+        return pretrained.Pretrained({"tokenizer.json": json.dumps(_made(name)).encode()})
+
+    return get

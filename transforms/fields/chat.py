@@ -1,0 +1,22 @@
+"""A conversation. Its raw form is JSON, which the pretokenizer puts through the chat template."""
+
+from typing import Any
+
+import orjson
+import pyarrow as pa
+
+from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.fields.text import Text
+from lengthwise.transforms.fields.values import Unusable
+from lengthwise.transforms.tokenizers.hub.conversations import messages_of
+
+
+class Chat(Text):
+    def convert(self, value: Any) -> bytes:
+        try:
+            return orjson.dumps(messages_of(value), default=str)
+        except (InputError, orjson.JSONEncodeError) as error:
+            raise Unusable("bad_conversation", f"cannot be used: {error}") from None
+
+    def convert_column(self, values: pa.Array) -> None:
+        return None

@@ -1,0 +1,16 @@
+"""Which tokens of a sequence are to be predicted."""
+
+from typing import Any
+
+from lengthwise.transforms.fields.codec import SequenceCodec
+
+
+class LossMask(SequenceCodec):
+    padding = False
+    marks = 0, 1
+
+    def typed(self, stored: Any) -> Any:
+        return stored > 0
+
+    def valid_ids(self) -> range:
+        return range(2)

@@ -1,0 +1,32 @@
+"""Two columns in a template such as `[CLS] a [SEP] b [SEP]`, with the type of each token."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from lengthwise.transforms.fields.text import Text
+from lengthwise.transforms.vocabulary import Vocabulary
+
+
+class Pair(Text):
+    def compose(self, parts: Sequence[Any], vocabulary: Vocabulary | None, cut: int | None) -> Any:
+        import tensorflow as tf
+
+        from lengthwise.transforms.graph.ragged import take
+
+        assert vocabulary
+        first, second = (part.row_lengths() for part in parts)
+        markers = len(vocabulary.pair_template) - 2
+        lengths = tf.where(tf.minimum(first, second) > 0, first + second + markers, 0)
+        if cut:  # The longer side gives way first, and of two equal ones the first does.
+            short = tf.minimum(tf.minimum(first, second), (cut - markers) // 2)
+            long = tf.minimum(tf.maximum(first, second), cut - markers - short)
+            kept = tf.where(first > second, [long, short], [short, long])
+            parts = [take(part.values, part.row_starts(), kept[n]) for n, part in enumerate(parts)]
+        ids, types = [], []
+        for content, type_id in vocabulary.pair_template:
+            if isinstance(content, str):
+                ids.append(parts["AB".index(content)])
+            else:
+                ids.append(tf.fill([parts[0].nrows(), 1], tf.constant(content, tf.int64)))
+            types.append(tf.zeros_like(ids[-1]) + type_id)
+        return tf.concat(ids, axis=1), tf.concat(types, axis=1), lengths

@@ -1,0 +1,40 @@
+"""Tags that belong to words, on text that is cut into subwords."""
+
+import tensorflow as tf
+
+from lengthwise.transforms.graph.ragged import ragged
+
+
+def words_of(text: tf.Tensor) -> tf.RaggedTensor:
+    """Each but the first has a space before it, so that it gets the tokens it has in the text."""
+    words = tf.strings.split(text)
+    places = tf.ragged.range(words.row_lengths()).values
+    return words.with_values(tf.strings.join([tf.where(places > 0, " ", ""), words.values]))
+
+
+def miscounted(tags: tf.RaggedTensor, pieces: tf.RaggedTensor, *, or_each: bool) -> tf.Tensor:
+    """`pieces` has each word's number of tokens. `or_each` allows a tag for each token too."""
+    counts = tags.row_lengths()
+    return (counts != pieces.row_lengths()) & ~((counts == tf.reduce_sum(pieces, 1)) & or_each)
+
+
+def on_first_pieces(
+    tags: tf.RaggedTensor, pieces: tf.RaggedTensor, filler: int, *, or_each: bool
+) -> tf.RaggedTensor:
+    """A value for each token. A row that is `miscounted` has filler alone."""
+    starts = tf.pad(tf.cumsum(pieces.values), [[1, 0]])
+    splits, counts = tf.gather(starts, pieces.row_splits), tags.row_lengths()
+    by_word = counts == pieces.row_lengths()
+    by_token = ~by_word & (counts == splits[1:] - splits[:-1]) & or_each
+    values = tf.fill(splits[-1:], tf.constant(filler, tf.int64))
+
+    words = tf.ragged.range(pieces.row_starts(), pieces.row_starts() + counts).values
+    rows = tags.value_rowids()
+    tagged = tf.where(tf.gather(by_word, rows))[:, 0]
+    tagged = tf.boolean_mask(tagged, tf.gather(pieces.values, tf.gather(words, tagged)) > 0)
+    each = tf.where(tf.gather(by_token, rows))[:, 0]
+    tokens = tf.ragged.range(splits[:-1], splits[:-1] + counts).values
+    places = tf.concat([tf.gather(starts, tf.gather(words, tagged)), tf.gather(tokens, each)], 0)
+    found = tf.gather(tags.values, tf.concat([tagged, each], 0))
+    values = tf.tensor_scatter_nd_update(values, places[:, None], found)
+    return ragged(values, splits)

@@ -1,0 +1,48 @@
+"""Byte-level BPE, learnt from the exact counts of the pieces that GPT-2's pattern cuts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from lengthwise.transforms.tokenizers import ranking
+from lengthwise.transforms.tokenizers.hub import learning, tables
+from lengthwise.transforms.tokenizers.hub.ops import encoder, lookup, splitting
+from lengthwise.transforms.tokenizers.huggingface import TABLES, HuggingFace
+from lengthwise.transforms.tokenizers.tokenizer import Admission, Analyzer
+
+DEFAULT_SIZE = 32_000
+
+
+class Bpe(HuggingFace):
+    graph_file = TABLES
+
+    def encode(self, columns: Sequence[Any], analyzer: Analyzer) -> list[Any]:
+        rules = self.rules(learning.untrained())
+        splits = [splitting.split(text, rules, {}) for text in columns]
+        distinct = tf.concat([split.distinct for split in splits], 0)
+        file = analyzer.count(distinct, tf.concat([split.counts for split in splits], 0))
+        needed = lookup.needed_to_encode(rules)
+        ready, loaded = analyzer.after(
+            file, lambda path: lookup.load(path, needed, saved_only=True)
+        )
+        with tf.control_dependencies([ready]):
+            pieces = [tf.identity(split.distinct) for split in splits]
+        ids = (encoder.encode_pieces(each, rules, loaded) for each in pieces)
+        return [split.place(each) for split, each in zip(splits, ids, strict=True)]
+
+    def count(self, columns: Sequence[tf.RaggedTensor], analyzer: Analyzer) -> None:
+        """`encode` has counted the pieces."""
+
+    def candidates(self, totals: pa.Table) -> pa.Table:
+        frequent = totals.filter(pc.greater_equal(totals["count"], self.spec.min_count))
+        size = self.spec.vocab_size or DEFAULT_SIZE
+        return ranking.commonest(frequent, learning.pieces_to_learn_from(size))
+
+    def admit(self, candidates: pa.Table, file: bytes) -> Admission:
+        model = learning.learn(candidates, self.spec.vocab_size or DEFAULT_SIZE)
+        assets = model.files | {TABLES: tables.tables_file(model)}
+        added = len(model.tokens) - len(self.reserved)
+        return Admission(self.vocabulary.encode(model.tokens), added, True, assets)

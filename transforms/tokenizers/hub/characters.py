@@ -1,0 +1,93 @@
+"""What the `tokenizers` library makes of each character, found by asking it.
+
+Its parts, TensorFlow's RE2 and Python each follow a version of Unicode of their own. So the graph
+names no class such as `\\p{L}`: it lists the characters that the library puts in it.
+"""
+
+import functools
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from tokenizers import Regex, normalizers, pre_tokenizers
+
+SPACES = r"\t-\r \x{85}\x{A0}\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000}"
+"""This and the other classes go between square brackets."""
+
+_SHOWN = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_HIDDEN = [byte for byte in range(256) if byte not in _SHOWN]
+BYTE_LEVEL = "".join(chr(b if b in _SHOWN else 256 + _HIDDEN.index(b)) for b in range(256))
+"""The character that stands for each byte in a byte-level vocabulary."""
+
+_ASSIGNED = (range(0xD800), range(0xE000, 0x40000), range(0xE0000, 0xE1000))
+_PRIVATE = range(0xF0000, 0x110000)
+_HANGUL = range(0xAC00, 0xD7A4)
+_SEPARATOR = "|"
+
+
+@functools.cache
+def _assigned() -> str:
+    return "".join(chr(point) for points in _ASSIGNED for point in points)
+
+
+@functools.cache
+def matching(name: str) -> str:
+    """The class that the library's regular expressions call `name`."""
+    return _class(normalizers.Replace(Regex(f"[^{name}]+"), "").normalize_str(_assigned()))
+
+
+@functools.cache
+def digits() -> str:
+    return _isolated_by(pre_tokenizers.Digits(individual_digits=True))
+
+
+@functools.cache
+def punctuation() -> str:
+    return _isolated_by(pre_tokenizers.BertPreTokenizer())
+
+
+def images(normalizer: Any) -> dict[int, bytes]:
+    """What `normalizer` turns each code point into, if it changes it."""
+    chars = _assigned().replace(_SEPARATOR, "") + "".join(map(chr, _PRIVATE))
+    made = normalizer.normalize_str(_SEPARATOR.join(chars)).split(_SEPARATOR)
+    return {ord(c): image.encode() for c, image in zip(chars, made, strict=True) if image != c}
+
+
+def combining_classes() -> dict[int, int]:
+    """Those of the marks that the library puts in order."""
+    reorder = normalizers.NFD().normalize_str
+    marks = (char for char in _assigned() if unicodedata.combining(char))
+    probes = {mark: f"\u0345{mark}" if mark != "\u0345" else "\u0345\u0334" for mark in marks}
+    return {
+        ord(mark): unicodedata.combining(mark)
+        for mark, probe in probes.items()
+        if reorder(probe) != probe
+    }
+
+
+def compositions(decomposable: Iterable[int]) -> dict[tuple[int, int], int]:
+    """The pairs of code points that NFC makes one."""
+    compose, pairs = normalizers.NFC().normalize_str, {}
+    for point in decomposable:
+        if compose(char := chr(point)) != char:
+            continue
+        if point in _HANGUL:
+            letters = unicodedata.normalize("NFD", char)
+            pairs[ord(compose(letters[:-1])), ord(letters[-1])] = point
+        else:
+            first, second = (int(part, 16) for part in unicodedata.decomposition(char).split())
+            pairs[first, second] = point
+    return pairs
+
+
+def _isolated_by(splitter: Any) -> str:
+    """Each character is doubled, so a split of one character is no remnant between two others."""
+    splits = splitter.pre_tokenize_str("".join(2 * char for char in _assigned()))
+    return _class("".join(text for text, _ in splits if len(text) == 1))
+
+
+def _class(chars: str) -> str:
+    points = np.unique(np.frombuffer(chars.encode("utf-32-le"), "<u4"))
+    runs = np.split(points, np.flatnonzero(np.diff(points) > 1) + 1)
+    return "".join(rf"\x{{{run[0]:X}}}-\x{{{run[-1]:X}}}" for run in runs)

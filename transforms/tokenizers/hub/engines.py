@@ -1,0 +1,64 @@
+"""The quickest exact way to a Hugging Face tokenizer's ids. docs/tokenizers.md has their speeds."""
+
+import json
+from collections.abc import Callable
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained
+from lengthwise.transforms.tokenizers.hub.rules import Rules
+
+Engine = Callable[[pa.Array], pa.Array]
+"""From a `large_binary` array of valid UTF-8 to a `large_list` of ids, with no markers."""
+
+_BYTES_FOR_A_CACHE = 256 << 20
+"""gigatoken remembers every word that it has seen, so it starts afresh after this much text."""
+
+
+def library(pretrained: Pretrained, special_tokens: bool) -> Engine:
+    tokenizer = pretrained.library(special_tokens=special_tokens)
+
+    def encode(texts: pa.Array) -> pa.Array:
+        found = tokenizer.encode_batch_fast(texts.cast(pa.large_string()).to_pylist())
+        rows = [encoding.ids for encoding in found]
+        ids = np.fromiter(chain.from_iterable(rows), np.int64)
+        return pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, rows)]), ids)
+
+    return encode
+
+
+def graph(rules: Rules, tables_path: str) -> Engine:
+    from lengthwise.transforms.graph.apply import to_array, to_tensor
+    from lengthwise.transforms.tokenizers.hub.ops.encoder import Encoder
+
+    encoder = Encoder(rules, tables_path)
+    return lambda texts: to_array(encoder(to_tensor(texts)))
+
+
+def gigatoken(pretrained: Pretrained, rules: Rules) -> Engine | None:
+    """None for a tokenizer that it refuses, or on which it has not been found exact."""
+    if rules.model != "bpe" or rules.added or rules.prefix_space:
+        return None
+    import awkward
+    from gigatoken import Tokenizer
+
+    # It would take any text that spells a special token for that token.
+    definition = json.dumps(pretrained.definition() | {"added_tokens": []})
+    try:
+        idle = [(Tokenizer.from_json(definition), 0)]
+    except (ValueError, RuntimeError):
+        return None
+
+    def encode(texts: pa.Array) -> pa.Array:
+        try:
+            tokenizer, seen = idle.pop()  # Each serves one thread at a time.
+        except IndexError:
+            tokenizer, seen = Tokenizer.from_json(definition), 0
+        rows = awkward.to_packed(tokenizer.encode_batch(texts.to_pylist(), parallel=False)).layout
+        if seen + texts.nbytes < _BYTES_FOR_A_CACHE:
+            idle.append((tokenizer, seen + texts.nbytes))
+        return pa.LargeListArray.from_arrays(rows.offsets.data, rows.content.data.astype(np.int64))
+
+    return encode

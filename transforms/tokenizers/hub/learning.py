@@ -1,0 +1,50 @@
+"""Learns byte-level BPE from the counts of pieces."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from lengthwise.transforms.spec import RESERVED_TOKENS
+from lengthwise.transforms.tokenizers import merges
+from lengthwise.transforms.tokenizers.hub.characters import BYTE_LEVEL
+from lengthwise.transforms.tokenizers.hub.pretrained import TOKENIZER, Pretrained
+
+SMALLEST_SIZE = len(RESERVED_TOKENS) + len(BYTE_LEVEL)
+_LONGEST_TOKEN = 1024
+
+
+def pieces_to_learn_from(size: int) -> int:
+    """The commonest ones. Rarer pieces hardly move the result, and each takes time and memory."""
+    return max(300_000, 10 * size)
+
+
+def learn(pieces: pa.Table, size: int) -> Pretrained:
+    """A tokenizer of at most `size` ids: the reserved tokens, the 256 bytes, then the merges.
+
+    `pieces` has the columns `token` and `count`, in any order, and comes from GPT-2's pattern.
+    """
+    symbols = np.frombuffer(b"".join(pieces["token"].to_pylist()), np.uint8).astype(np.int64)
+    sizes, counts = pc.binary_length(pieces["token"]).to_numpy(), pieces["count"].to_numpy()
+    ids = {token: id_ for id_, token in enumerate([*RESERVED_TOKENS, *BYTE_LEVEL])}
+    pairs: dict[tuple[str, str], None] = {}
+    for left, right, token in merges.learn(symbols, sizes, counts, BYTE_LEVEL, _join):
+        if len(ids) == size:
+            break
+        ids.setdefault(token, len(ids))
+        pairs[left, right] = None
+    tokenizer = Tokenizer(models.BPE(ids, list(pairs)))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(list(RESERVED_TOKENS))
+    return Pretrained({TOKENIZER: tokenizer.to_str().encode()})
+
+
+def untrained() -> Pretrained:
+    """It has the `Rules` and the marker ids of any that is learnt."""
+    none = {"token": pa.array([], pa.large_binary()), "count": pa.array([], pa.int64())}
+    return learn(pa.table(none), SMALLEST_SIZE)
+
+
+def _join(left: str, right: str) -> str | None:
+    return left + right if len(left) + len(right) <= _LONGEST_TOKEN else None

@@ -1,0 +1,1 @@
+"""A tokenizer's `Rules` and tables, run in core TensorFlow ops."""

@@ -1,0 +1,31 @@
+"""From strings to ids, with the results of the `tokenizers` library."""
+
+import tensorflow as tf
+
+from lengthwise.transforms.tokenizers.hub.ops import (
+    bpe,
+    lookup,
+    splitting,
+    wordpiece,
+)
+from lengthwise.transforms.tokenizers.hub.ops.lookup import Tables
+from lengthwise.transforms.tokenizers.hub.rules import Rules
+
+_MODELS = {"bpe": bpe.encode, "wordpiece": wordpiece.encode}
+
+
+def encode_pieces(pieces: tf.Tensor, rules: Rules, tables: Tables) -> tf.RaggedTensor:
+    return _MODELS[rules.model](pieces, rules, tables)
+
+
+class Encoder(tf.Module):
+    def __init__(self, rules: Rules, tables_path: str) -> None:
+        super().__init__()
+        self._tables = lookup.load(tables_path, lookup.needed_to_encode(rules))
+        self._rules = rules
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+    def __call__(self, text: tf.Tensor) -> tf.RaggedTensor:
+        """The int64 ids of each string, with no markers."""
+        pieces = splitting.split(text, self._rules, self._tables)
+        return pieces.place(encode_pieces(pieces.distinct, self._rules, self._tables))

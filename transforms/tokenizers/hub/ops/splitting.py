@@ -1,0 +1,119 @@
+"""From text to the pieces that a model encodes one by one.
+
+Regular expressions are slow, and most of a batch repeats. So bytes are compared to cut the text
+into chunks, at places where every tokenizer cuts, and the slow steps see each distinct chunk once.
+"""
+
+import string
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import tensorflow as tf
+
+from lengthwise.transforms.graph.ragged import ragged, take
+from lengthwise.transforms.tokenizers.hub.characters import SPACES
+from lengthwise.transforms.tokenizers.hub.ops import normalizing, strings
+from lengthwise.transforms.tokenizers.hub.ops.lookup import ABSENT, Tables
+from lengthwise.transforms.tokenizers.hub.rules import AROUND, CUT, Added, Rules
+
+_ENDS_OF_WIDE_SPACES = [*range(0x80, 0x8B), 0x9F, 0xA0, 0xA8, 0xA9, 0xAF]
+
+
+class Pieces(NamedTuple):
+    distinct: tf.Tensor
+    counts: tf.Tensor
+    """How often the batch holds each."""
+    place: Callable[[tf.RaggedTensor], tf.RaggedTensor]
+    """Given the ids of each of `distinct`, gives those of each text."""
+
+
+def split(text: tf.Tensor, rules: Rules, tables: Tables) -> Pieces:
+    """`tables` may be empty unless the rules have added tokens or a normalizer."""
+    if not rules.added:
+        return _split(text, rules, tables)
+    text = strings.valid(text)
+    parts = ragged(text, tf.range(tf.size(text, tf.int64) + 1))
+    added = tf.fill(tf.shape(text), tf.constant(ABSENT, tf.int64))
+    for stage in rules.added:
+        finer, added = _find_added(parts.values, added, stage, tables)
+        parts = strings.regrouped(finer, parts)
+    pieces = _split(parts.values, rules, tables)
+
+    def place(ids: tf.RaggedTensor) -> tf.RaggedTensor:
+        ids, is_text = pieces.place(ids), added == ABSENT
+        own = tf.size(ids.values, tf.int64) + tf.range(tf.size(added, tf.int64))
+        starts = tf.where(is_text, ids.row_starts(), own)
+        sizes = tf.where(is_text, ids.row_lengths(), tf.ones_like(own))
+        return strings.regrouped(take(tf.concat([ids.values, added], 0), starts, sizes), parts)
+
+    return pieces._replace(place=place)
+
+
+def _find_added(
+    parts: tf.Tensor, ids: tf.Tensor, stage: Added, tables: Tables
+) -> tuple[tf.RaggedTensor, tf.Tensor]:
+    """Cuts `parts` further. A part is either text, or an added token: no text and an id."""
+    cut = tf.raw_ops.StringSplitV2(input=strings.rewrite(parts, stage.pattern, AROUND), sep=CUT)
+    owners, is_token = cut.indices[:, 0], cut.indices[:, 1] % 2 == 1
+    found = tables["added"].lookup(tf.where(is_token, cut.values, CUT))
+    text = tf.where(is_token, "", cut.values)
+    sides = (stage.strip_left, -1, f"[{SPACES}]+$"), (stage.strip_right, 1, f"^[{SPACES}]+")
+    for stripping, shift, spaces in sides:
+        if stripping:
+            tokens = tf.where(tf.reduce_any(found[:, None] == stripping, axis=1)) + shift
+            stripped = strings.rewrite(tf.gather_nd(text, tokens), spaces, b"")
+            text = tf.tensor_scatter_nd_update(text, tokens, stripped)
+    return strings.by_row(text, owners, tf.size(parts)), tf.minimum(found, tf.gather(ids, owners))
+
+
+def _split(text: tf.Tensor, rules: Rules, tables: Tables) -> Pieces:
+    if rules.prefix_space:
+        first = tf.strings.substr(text, 0, 1)
+        text = tf.strings.join([tf.where((first == " ") | (first == ""), "", " "), text])
+    chunks = _chunks(text)
+    distinct_chunks, chunk_of, chunk_counts = tf.unique_with_counts(chunks.values)
+    marked = strings.valid(distinct_chunks)
+    if rules.normalizer:
+        normalize = normalizing.nfc if rules.normalizer == "nfc" else normalizing.images
+        marked = normalize(marked, tables)
+    for pattern, replacement in rules.rewrites:
+        marked = strings.rewrite(marked, pattern, replacement)
+    cut = tf.raw_ops.StringSplit(input=marked, delimiter=CUT, skip_empty=True)
+    distinct, piece_of = tf.unique(cut.values)
+    owners = cut.indices[:, 0]
+    weights = tf.gather(tf.cast(chunk_counts, tf.int64), owners)
+
+    def place(ids: tf.RaggedTensor) -> tf.RaggedTensor:
+        by_chunk = _spread(ids, strings.by_row(piece_of, owners, tf.size(distinct_chunks)))
+        return _spread(by_chunk, chunks.with_values(chunk_of))
+
+    counts = tf.math.unsorted_segment_sum(weights, piece_of, tf.size(distinct))
+    return Pieces(distinct, counts, place)
+
+
+def _spread(ids: tf.RaggedTensor, rows: tf.RaggedTensor) -> tf.RaggedTensor:
+    """For each of `rows`, joins the rows of `ids` that it names."""
+    starts, sizes = (tf.gather(t, rows.values) for t in (ids.row_starts(), ids.row_lengths()))
+    return strings.regrouped(take(ids.values, starts, sizes), rows)
+
+
+def _chunks(text: tf.Tensor) -> tf.RaggedTensor:
+    whole, bounds = strings.joined(text), strings.offsets(strings.lengths(text))
+    data = tf.pad(strings.bytes_of(whole), [[1, 1]])
+    is_cut = tf.gather(_safe_cuts().ravel(), data[:-1] * 256 + data[1:])
+    is_cut = tf.tensor_scatter_nd_update(is_cut, bounds[:, None], tf.ones_like(bounds, tf.bool))
+    cuts = strings.where(is_cut)
+    chunks = tf.strings.substr(whole, cuts[:-1], cuts[1:] - cuts[:-1])
+    return ragged(chunks, tf.searchsorted(cuts, bounds, out_type=tf.int64))
+
+
+def _safe_cuts() -> npt.NDArray[np.bool_]:
+    """Whether a piece surely ends between two bytes, and neither side's pieces need the other."""
+    cuts = np.zeros((256, 256), np.bool_)
+    cuts[0x21:, ord(" ")] = True
+    cuts[_ENDS_OF_WIDE_SPACES] = False
+    ends = string.punctuation + " \t\r\n"
+    cuts[np.ix_(list((string.ascii_letters + string.digits).encode()), list(ends.encode()))] = True
+    return cuts

@@ -1,0 +1,46 @@
+"""WordPiece's longest matches, on all the words of a batch at once."""
+
+import tensorflow as tf
+
+from lengthwise.transforms.tokenizers.hub.ops import strings
+from lengthwise.transforms.tokenizers.hub.ops.lookup import ABSENT, Tables
+from lengthwise.transforms.tokenizers.hub.rules import Rules
+from lengthwise.transforms.tokenizers.hub.tables import PAIR
+
+
+def encode(words: tf.Tensor, rules: Rules, tables: Tables) -> tf.RaggedTensor:
+    """The ids of each word. One that is too long or cannot be spelt is one unknown token."""
+    whole, sizes = strings.joined(words), strings.lengths(words)
+    bounds = strings.offsets(sizes)
+
+    def match(
+        live: tf.Tensor, at: tf.Tensor, ids: tf.Tensor, spelt: tf.Tensor
+    ) -> tuple[tf.Tensor, ...]:
+        """Each `live` word takes a token from byte `at`, and notes it at that place in `ids`."""
+        ends = tf.gather(bounds, live + 1)
+        tries = tf.ragged.range(1, tf.minimum(ends - at, rules.longest_token) + 1)
+        rows = tries.value_rowids()
+        prefixes = tf.gather(tf.where(at == tf.gather(bounds, live), "", rules.prefix), rows)
+        texts = tf.strings.substr(whole, tf.gather(at, rows), tries.values)
+        found = tables["ids"].lookup(tf.strings.join([prefixes, texts]))
+        scores = tf.where(found == ABSENT, tf.zeros_like(found), tries.values * PAIR + found % PAIR)
+        best = tf.math.segment_max(scores, rows)
+        ids = tf.tensor_scatter_nd_update(ids, at[:, None], best % PAIR)
+        at += best // PAIR
+        spelt = tf.tensor_scatter_nd_update(spelt, live[:, None], at == ends)
+        going = strings.where((best > 0) & (at < ends))
+        return tf.gather(live, going), tf.gather(at, going), ids, spelt
+
+    live = strings.where(tf.strings.length(words, "UTF8_CHAR") <= rules.longest_word)
+    none = tf.fill(bounds[-1:], tf.constant(-1, tf.int64))
+    _, _, ids, spelt = tf.while_loop(
+        lambda live, *_: tf.size(live) > 0,
+        match,
+        (live, tf.gather(bounds, live), none, tf.zeros_like(words, tf.bool)),
+        shape_invariants=(tf.TensorShape([None]),) * 4,
+    )
+    owners = tf.repeat(tf.range(tf.size(words, tf.int64)), sizes)
+    unknown = tf.tensor_scatter_nd_update(none, bounds[:-1, None], tf.zeros_like(sizes) + rules.unk)
+    ids = tf.where(tf.gather(spelt, owners), ids, unknown)
+    kept = strings.where(ids >= 0)
+    return strings.by_row(tf.gather(ids, kept), tf.gather(owners, kept), tf.size(words))

@@ -1,0 +1,166 @@
+"""A tokenizer as its files describe it: its marker ids, its templates and the library's object."""
+
+import functools
+import itertools
+import json
+import posixpath
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from tokenizers import Tokenizer, models
+
+from lengthwise.transforms import storage
+from lengthwise.transforms.errors import InputError
+
+TOKENIZER = "tokenizer.json"
+_CONFIG = "tokenizer_config.json"
+_SPECIAL_TOKENS = "special_tokens_map.json"
+_MODEL_CONFIG = "config.json"
+CHAT_TEMPLATE = "chat_template.jinja"
+FILES = (TOKENIZER, _CONFIG, _SPECIAL_TOKENS, _MODEL_CONFIG, CHAT_TEMPLATE)
+
+Role = Literal["pad", "unk", "bos", "eos"]
+_SPELLINGS = {
+    "pad": ("<pad>", "[PAD]"),
+    "unk": ("<unk>", "[UNK]"),
+    "bos": ("<s>", "[CLS]", "<bos>", "<|begin_of_text|>", "<|endoftext|>"),
+    "eos": ("</s>", "[SEP]", "<eos>", "<|end_of_text|>", "<|endoftext|>"),
+}
+"""What a special token is for, where no file says."""
+
+
+class Slot(NamedTuple):
+    """A step of a template: a marker's id, or the first or the second sequence."""
+
+    content: int | Literal["A", "B"]
+    type_id: int
+
+
+def read(source: str) -> "Pretrained":
+    """`source` is a tokenizer's file, a model's folder, or `hf://ORG/MODEL[@REVISION]`."""
+    path = _download(source) if source.startswith("hf://") else source
+    if posixpath.basename(path) == TOKENIZER:
+        path = posixpath.dirname(path) or "."
+    elif path.endswith(".json") or storage.kind(path) == "file":
+        if not storage.exists(path):
+            raise InputError(f"The tokenizer {source} does not exist.")
+        return Pretrained({TOKENIZER: storage.read(path)}, source)
+    paths = {name: storage.join(path, name) for name in FILES}
+    files = {name: storage.read(path) for name, path in paths.items() if storage.exists(path)}
+    if TOKENIZER not in files:
+        raise InputError(
+            f"There is no {TOKENIZER} at {source}. Name such a file, a folder that holds one, or "
+            "hf://ORG/MODEL."
+        )
+    return Pretrained(files, source)
+
+
+def _download(source: str) -> str:
+    from huggingface_hub import errors, snapshot_download
+
+    model, _, revision = source.removeprefix("hf://").partition("@")
+    try:
+        return str(snapshot_download(model, revision=revision or None, allow_patterns=list(FILES)))
+    except errors.HFValidationError as error:
+        raise InputError(f"{source} is not of the form hf://ORG/MODEL.") from error
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
+        raise InputError(
+            f"{source} does not exist, or needs the credentials that `hf auth login` saves."
+        ) from error
+
+
+class Pretrained:
+    def __init__(self, files: Mapping[str, bytes], source: str = "the tokenizer") -> None:
+        """`files` are those of `FILES` that exist. `source` names them in errors."""
+        self.files, self.source = dict(files), source
+        self._config = self._json(_SPECIAL_TOKENS) | self._json(_CONFIG)
+        self._model_config = self._json(_MODEL_CONFIG)
+        try:
+            self._tokenizer = Tokenizer.from_buffer(self.files[TOKENIZER])
+        except ValueError as error:
+            raise InputError(f"{source} is not a Hugging Face tokenizer: {error}.") from error
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self.added = dict(sorted(self._tokenizer.get_added_tokens_decoder().items()))
+        """The added tokens, special or not, by id."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pretrained, (self.files, self.source)
+
+    def definition(self) -> dict[str, Any]:
+        """`tokenizer.json` in the library's current form, with nothing that pads or is random."""
+        definition: dict[str, Any] = json.loads(self._tokenizer.to_str())
+        if definition["model"]["type"] == "BPE":
+            definition["model"]["dropout"] = None
+        return definition
+
+    def library(self, *, special_tokens: bool = False) -> Tokenizer:
+        """A new tokenizer that adds no marker. `special_tokens`: whether text can spell them."""
+        definition = self.definition()
+        definition["post_processor"] = None
+        if definition["model"]["type"] == "Unigram" and not special_tokens:
+            # This model would find them among its own pieces, but is never shown a space.
+            pieces = definition["model"]["vocab"]
+            for token in definition["added_tokens"]:
+                if token["special"] and token["id"] < len(pieces):
+                    token["content"] = pieces[token["id"]][0] = f" {token['content']} "
+        tokenizer = Tokenizer.from_str(json.dumps(definition))
+        tokenizer.encode_special_tokens = not special_tokens
+        return tokenizer
+
+    @functools.cached_property
+    def tokens(self) -> list[str]:
+        """By id, as the file spells them. An id that is not in use has ""."""
+        last = max(self._tokenizer.get_vocab().values(), default=-1)
+        return [self._tokenizer.id_to_token(id_) or "" for id_ in range(last + 1)]
+
+    def id_of(self, role: Role) -> int | None:
+        """None if the model has no such token, as GPT-2 has none for padding."""
+        other = {"bos": "cls_token", "eos": "sep_token"}.get(role, "")
+        if name := self.named_tokens.get(f"{role}_token") or self.named_tokens.get(other):
+            if (id_ := self._tokenizer.token_to_id(name)) is None:
+                raise InputError(f"{self.source} has no {name!r}, which is its {role}_token.")
+            return int(id_)
+        if f"{role}_token" in self._config:  # As null.
+            return None
+        given = self._model_config.get(f"{role}_token_id")
+        given = given[0] if given and isinstance(given, list) else given
+        if isinstance(given, int) and 0 <= given < len(self.tokens):
+            return given
+        special = {token.content: id_ for id_, token in self.added.items() if token.special}
+        return next((special[name] for name in _SPELLINGS[role] if name in special), None)
+
+    @functools.cached_property
+    def named_tokens(self) -> dict[str, str]:
+        """Such as `eos_token`, where the files give them."""
+        values = {key: value for key, value in self._config.items() if key.endswith("_token")}
+        names = {k: v.get("content") if isinstance(v, dict) else v for k, v in values.items()}
+        return {key: name for key, name in names.items() if isinstance(name, str)}
+
+    def template(self, *, pair: bool = False) -> tuple[Slot, ...]:
+        """How the model takes one sequence or two, such as `[CLS] A [SEP] B [SEP]`."""
+        probe = Tokenizer(models.WordLevel({"A": 0, "B": 1}, "A"))
+        probe.post_processor = self._tokenizer.post_processor
+        made = probe.encode("A", "B" if pair else None)
+        contents = (
+            id_ if special else token
+            for id_, token, special in zip(
+                made.ids, made.tokens, made.special_tokens_mask, strict=True
+            )
+        )
+        return tuple(itertools.starmap(Slot, zip(contents, made.type_ids, strict=True)))
+
+    @property
+    def chat_template(self) -> str | None:
+        if CHAT_TEMPLATE in self.files:
+            return self.files[CHAT_TEMPLATE].decode()
+        given = self._config.get("chat_template")
+        if isinstance(given, list):
+            return next((each["template"] for each in given if each["name"] == "default"), None)
+        return given
+
+    def _json(self, name: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.files.get(name, b"{}")))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"The {name} of {self.source} is not valid: {error}.") from error

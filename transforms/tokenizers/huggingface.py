@@ -1,0 +1,96 @@
+"""A tokenizer in Hugging Face's format, from `--tokenizer-file`. `hub/` has its workings."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.graph.ragged import empty_rows
+from lengthwise.transforms.tokenizers import vocab_file
+from lengthwise.transforms.tokenizers.hub import pretrained, tables
+from lengthwise.transforms.tokenizers.hub.chat import Chat
+from lengthwise.transforms.tokenizers.hub.ops import encoder, lookup, splitting
+from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained
+from lengthwise.transforms.tokenizers.hub.rules import Rules, UnsupportedError, rules_of
+from lengthwise.transforms.tokenizers.tokenizer import Analyzer, Speller, Tokenizer
+from lengthwise.transforms.vocabulary import Vocabulary
+
+TABLES = "tokenizer.tables"
+
+
+class HuggingFace(Tokenizer):
+    def pretrained(self, asset: Callable[[str], bytes]) -> Pretrained:
+        return Pretrained({name: asset(name) for name in self.vocabulary.assets})
+
+    def rules(self, model: Pretrained) -> Rules:
+        return rules_of(model, special_tokens=self.spec.special_tokens)
+
+    def read(self, path: str) -> tuple[Vocabulary, dict[str, bytes]]:
+        spec, model = self.spec, pretrained.read(path)
+        if spec.chat_template:
+            template = {pretrained.CHAT_TEMPLATE: vocab_file.load(spec.chat_template)}
+            model = Pretrained(model.files | template, path)
+        if spec.chat:
+            Chat(model)  # It refuses a template that cannot be masked rightly.
+        pad, unk, bos, eos = (model.id_of(role) for role in ("pad", "unk", "bos", "eos"))
+        for role, id_ in (("bos", bos), ("eos", eos)):
+            if getattr(spec, role) and id_ is None:
+                raise InputError(f"{path} has no {role} token, so leave out --{role}.")
+        assets, outside = {self.vocabulary.name: self.vocabulary.encode(model.tokens)}, None
+        try:
+            self.rules(model)
+            assets[TABLES] = tables.tables_file(model)
+        except UnsupportedError as error:
+            outside = str(error)
+        if outside and spec.store == "raw":
+            raise InputError(
+                f"--store raw needs a tokenizer that the graph can hold, but {outside}."
+            )
+        changes = {
+            "pad": next((id_ for id_ in (pad, eos) if id_ is not None), 0),
+            "unk": None if unk in (pad, bos, eos) else unk,  # GPT-2 has one token for them all.
+            "bos": bos,
+            "eos": eos,
+            "pair": tuple(map(tuple, model.template(pair=True))),
+            "assets": tuple(model.files),
+            "outside": outside,
+        }
+        return self.vocabulary.model_copy(update=changes), assets | model.files
+
+    def encode(self, columns: Sequence[Any], analyzer: Analyzer) -> list[Any]:
+        if self.vocabulary.outside or not columns:
+            return [empty_rows(tf.size(text, tf.int64), tf.int64) for text in columns]
+        rules = self.rules(self.pretrained(analyzer.asset))
+        needed = lookup.needed_to_encode(rules)
+        loaded = lookup.load(analyzer.asset_path(TABLES), needed, saved_only=True)
+        splits = (splitting.split(text, rules, loaded) for text in columns)
+        return [s.place(encoder.encode_pieces(s.distinct, rules, loaded)) for s in splits]
+
+    def count(self, columns: Sequence[tf.RaggedTensor], analyzer: Analyzer) -> None:
+        tokens = self.vocabulary.decode(analyzer.asset(self.vocabulary.name))
+        counts = tf.add_n(
+            [
+                tf.raw_ops.DenseBincount(
+                    input=ids.values,
+                    size=tf.constant(len(tokens), tf.int64),
+                    weights=tf.zeros([0], tf.int64),
+                )
+                for ids in columns
+            ]
+        )
+        seen = tf.where(tf.reshape(counts, [-1]) > 0)[:, 0]
+        analyzer.count(tf.gather(tokens, seen), tf.gather(counts, seen))
+
+    def speller(self, tokens: Sequence[str], asset: Callable[[str], bytes]) -> Speller | None:
+        if self.vocabulary.outside:
+            return None
+        model = self.pretrained(asset)
+        is_bpe = model.definition()["model"]["type"] == "BPE"
+        return Speller(tables.spellings(model), () if is_bpe else ("^ ",))
+
+    def decode(self, ids: Sequence[int], asset: Callable[[str], bytes]) -> str:
+        """For a tokenizer that has no `speller`."""
+        if not hasattr(self, "_library"):
+            self._library = self.pretrained(asset).library(special_tokens=True)
+        return str(self._library.decode(ids, skip_special_tokens=False))
