@@ -3,13 +3,16 @@
 tests/pipeline/test_internals.py fails plainly if an upgrade changes one of them.
 """
 
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import MethodType
 from typing import Any
 from unittest import mock
 
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.transforms import core
 
 _TRACING = threading.Lock()
 
@@ -22,6 +25,20 @@ class QuickOptions(PipelineOptions):
         if cls not in views:
             views[cls] = super().view_as(cls)
         return views[cls]
+
+
+@contextmanager
+def quick_signatures() -> Iterator[None]:
+    """Beam inspects every method that a DoFn inherits, again and again: a fifth of a small job."""
+    real = core.get_function_args_defaults
+    known = functools.cache(lambda function: real(MethodType(function, object())))
+
+    def quick(f: Any) -> Any:
+        inherited = isinstance(f, MethodType) and str(f.__module__).startswith("apache_beam.")
+        return tuple(map(list, known(f.__func__))) if inherited else real(f)
+
+    with mock.patch.object(core, "get_function_args_defaults", quick):
+        yield
 
 
 def worker_processes(pool: Any) -> list[Any]:

@@ -69,7 +69,8 @@ def submit(
     is known to have ended.
     """
     if runner is None and is_direct(options):
-        return _pipeline(transform, *_local(options, workers)).run()
+        with internals.quick_signatures():
+            return _pipeline(transform, *_local(options, workers)).run()
     _check_locations(options)
     pipeline, result = _pipeline(transform, runner, options), None
     try:

@@ -17,6 +17,11 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 gc.set_threshold(100_000, 50, 100)  # As the command does: TensorFlow makes collections slow.
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("LENGTHWISE_TEST_SLOW"):
+        pytest.skip("it is slow: set LENGTHWISE_TEST_SLOW=1")
+
+
 @pytest.fixture(scope="session")
 def built(tmp_path_factory):
     """`built({name: content}, **spec)` gives a dataset's folder, built once for equal arguments.

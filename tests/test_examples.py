@@ -31,6 +31,7 @@ def counting(count):
     return [" ".join(f"w{(n + k) % 20}" for k in range(2 + n % 23)) for n in range(count)]
 
 
+@pytest.mark.slow
 def test_byte_strings():
     first = "[[97, 97, 97, 0, 0, 0, 0, 0], [98, 98, 98, 98, 98, 98, 98, 98]] [3, 8]"
     last = "[[97, 98, 99, 100, 101]] [5]"
@@ -43,6 +44,7 @@ def test_byte_strings():
     ]
 
 
+@pytest.mark.slow
 def test_full_vocabulary(tmp_path):
     (tmp_path / "a.csv").write_text("id,body\n1,the object is the object\n2,the a\n")
     assert run("full_vocabulary", tmp_path, "--text", "body").splitlines() == [
@@ -57,10 +59,12 @@ def test_language_model(tmp_path):
     assert second < 1 < first
 
 
+@pytest.mark.slow
 def test_translation():
     assert run("translation", "--mode", "stream") == "four two nine one -> vier zwei neun eins\n"
 
 
+@pytest.mark.slow
 def test_vector_sequences():
     accuracy, walks = run("vector_sequences").splitlines()
     assert float(accuracy.split()[-1]) > 0.9
@@ -68,6 +72,7 @@ def test_vector_sequences():
 
 
 @pytest.mark.parametrize("framework", ["jax", "torch"])
+@pytest.mark.slow
 def test_loops_over_numpy_batches(built, framework):
     if not importlib.util.find_spec(framework):
         pytest.skip(f"{framework} is not installed")

@@ -20,6 +20,7 @@ def counting(prefix, extra):
 
 
 @pytest.mark.parametrize("framework", ["keras", "jax"])
+@pytest.mark.slow
 def test_packing_changes_no_loss(built, framework):
     if framework == "jax":
         pytest.importorskip("jax")

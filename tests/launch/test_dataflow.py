@@ -228,6 +228,7 @@ def test_the_main_job_on_real_text_with_everything_in_a_bucket(
     assert read == Counter(" ".join(line.split()) for line in text.splitlines() if line.strip())
 
 
+@pytest.mark.slow
 def test_the_templates_build_and_refresh(service, bucket, tmp_path):
     def launch(name, *parameters):
         job_file = f"{bucket}/launches/{name}/job_object"

@@ -74,6 +74,7 @@ ORACLES = {
 
 
 @pytest.mark.parametrize("tokenizer", ORACLES)
+@pytest.mark.slow
 def test_the_command_gives_the_oracles_ids(lengthwise, tmp_path, tokenizer):
     write_files(tmp_path, {"a.txt": lines(TEXTS)})
     inputs = ["a.txt", *write_formats(tmp_path)]

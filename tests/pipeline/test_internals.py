@@ -2,9 +2,11 @@
 
 import os
 
+import apache_beam as beam
 import tensorflow as tf
 from apache_beam.options.pipeline_options import DirectOptions
 from apache_beam.runners.worker.worker_pool_main import BeamFnExternalWorkerPoolServicer
+from apache_beam.transforms import core
 from tensorflow_transform.beam import Context
 from tensorflow_transform.graph_context import TFGraphContext
 
@@ -16,6 +18,19 @@ def test_a_cached_view_of_beams_options_is_still_a_view():
     options.view_as(DirectOptions).direct_num_workers = 5
     assert options.view_as(DirectOptions) is options.view_as(DirectOptions)
     assert options.get_all_options()["direct_num_workers"] == 5
+
+
+def test_remembered_signatures_are_beams_own():
+    class Windowed(beam.DoFn):
+        def process(self, element, window=beam.DoFn.WindowParam):
+            yield element
+
+    def signatures():
+        return [core.get_function_arguments(Windowed(), m) for m in ("process", "with_input_types")]
+
+    expected = signatures()
+    with internals.quick_signatures():
+        assert signatures() == signatures() == expected
 
 
 def test_beams_pool_lists_its_processes():

@@ -71,6 +71,7 @@ class Echo(tf.Module):
         return ids, self.corpus.decode(ids)
 
 
+@pytest.mark.slow
 def test_gpt2_through_the_command_a_refresh_and_a_saved_model(tmp_path, lengthwise):
     peer, out, (train, valid, new) = (
         peer_of(GPT2),
@@ -132,6 +133,7 @@ def test_a_tokenizer_that_the_graph_cannot_hold(built, capsys):
     )
 
 
+@pytest.mark.slow
 def test_bpe_is_learnt_and_hugging_face_loads_it(tmp_path):
     train, out = texts(300), tmp_path / "out"
     write_files(tmp_path / "in", {"a.jsonl": jsonl({"text": text} for text in train)})
@@ -148,6 +150,7 @@ def test_bpe_is_learnt_and_hugging_face_loads_it(tmp_path):
     assert sorted(load(out).decode(list(ids)) for ids in found) == sorted([*train, new])
 
 
+@pytest.mark.slow
 def test_pairs_and_their_truncation_are_hugging_faces(built):
     pairs, peer = list(zip(texts(200), texts(200, 1), strict=True)), peer_of(BERT)
     records = [{"first": a, "second": b, "y": n % 2} for n, (a, b) in enumerate(pairs)]
@@ -168,6 +171,7 @@ def test_pairs_and_their_truncation_are_hugging_faces(built):
 @pytest.mark.parametrize(
     "options", [{"tokenizer_file": f"hf://{BERT}"}, {"tokenizer": "wordpiece"}], ids=str
 )
+@pytest.mark.slow
 def test_a_words_tag_is_on_its_first_piece(built, options):
     rows, peer = [text.split() for text in texts(100, gaps=" ")], peer_of(BERT)
     rows[0] = ["a", "\u200b", "tokenization"]  # The second word has no piece.

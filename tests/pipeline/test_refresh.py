@@ -69,6 +69,7 @@ class Corpus:
 
 @pytest.mark.usefixtures("small_units")
 @pytest.mark.parametrize(("seed", "options"), [(0, {}), (1, {"vocab_size": 120})])
+@pytest.mark.slow
 def test_random_histories(tmp_path, monkeypatch, before_write, seed, options):
     monkeypatch.setattr(partition, "SMALL_SEGMENTS", 4)
     rng = random.Random(seed)
@@ -280,6 +281,7 @@ def decoded(out, split):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.slow
 def test_random_histories_of_labels_and_splits(tmp_path, monkeypatch, seed):
     """Files span several segments, and their last rows have labels that `train` gains later."""
     monkeypatch.setattr(sources, "PIECE_BYTES", 4_000)

@@ -13,6 +13,7 @@ from support import ids_of, inspect, lines, ranked, sentences, stored, stored_id
 from lengthwise.dataset import load
 from lengthwise.pipeline import InputError, Spec, build, refresh
 from lengthwise.pipeline.analyzers import counts
+from lengthwise.transforms.spec import fields_of
 from lengthwise.transforms.tokenizers import wordpiece_learning
 from lengthwise.transforms.vocabulary import vocabularies_of
 
@@ -68,6 +69,7 @@ def test_a_learnt_vocabulary_spells_its_corpus_as_tightly_as_hugging_faces(
         assert len(ids) <= 1.01 * sum(map(len, peer.encode_batch(texts)))
 
 
+@pytest.mark.slow
 def test_rare_characters_and_long_words_are_spelt(lengthwise, tmp_path):
     texts = [*sentences(300), "naïve", "ж" * 2000 + "ю", "中"]
     write_files(tmp_path, {"a.txt": lines(texts)})
@@ -84,7 +86,7 @@ def test_rare_characters_and_long_words_are_spelt(lengthwise, tmp_path):
 def learnt(*shares, **options):
     """The pieces, from word counts that reach the one worker that selects in several shares."""
     spec = Spec(inputs="a.txt", output="out", tokenizer="wordpiece", **options)
-    tokenizer = vocabularies_of(spec)[0].implementation(spec)
+    tokenizer = vocabularies_of(spec, fields_of(spec))[0].implementation(spec)
     tables = (
         pa.table([list(share), list(share.values()), [False] * len(share)], schema=counts.TOTALS)
         for share in shares

@@ -59,6 +59,7 @@ def test_a_host_reads_its_share_of_the_bytes(large):
     assert 0.11 < share_read(large, shard=(3, 8)) < 0.15
 
 
+@pytest.mark.slow
 def test_resume_at_every_step(small, monkeypatch):
     # So that this dataset has several windows and rounds, as a large one does.
     monkeypatch.setattr("lengthwise.dataset.reader.order.WINDOW_BLOCKS", 5)
