@@ -10,7 +10,7 @@ from lengthwise.dataset.manifest import FORMAT_VERSION, Manifest, Segment
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import DamagedError, InputError
 from lengthwise.transforms.planning import buckets
-from lengthwise.transforms.stored import StoredFile
+from lengthwise.transforms.stored import Frozen, StoredFile
 
 if TYPE_CHECKING:
     from lengthwise.dataset.index import Blocks, Inputs
@@ -142,13 +142,18 @@ def open_version(root: str, number: int | None = None) -> Version:
     return read_manifest(root, storage.join(version_folder(root, number or latest), MANIFEST))
 
 
+class _Heading(Frozen):
+    format_version: int
+
+
 def read_manifest(root: str, path: str) -> Version:
     try:
-        content = json.loads(storage.read(path))
-        if (found := content["format_version"]) == 1:
-            return Version(root, Format1(content).manifest(), Format1(content))
+        data = storage.read(path)
+        if (found := _Heading.model_validate_json(data).format_version) == 1:
+            content = Format1(json.loads(data))
+            return Version(root, content.manifest(), content)
         if found <= FORMAT_VERSION:
-            return Version(root, Manifest.model_validate(content))
+            return Version(root, Manifest.model_validate_json(data))
     except (ValueError, LookupError, TypeError) as error:
         raise DamagedError(f"{path} is damaged: it is not a Lengthwise manifest.") from error
     raise InputError(

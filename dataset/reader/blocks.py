@@ -1,5 +1,6 @@
 """Reads any stretch of a bucket's rows, by the index of blocks."""
 
+import os
 import posixpath
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
@@ -31,18 +32,23 @@ class _Wanted(NamedTuple):
 
 
 def check_shards(version: Version, shards: Sequence[Shard]) -> None:
-    """Finds a missing or cut shard before training starts, with one listing a folder."""
+    """Finds a missing or cut shard before training starts."""
     scheme = "" if storage.is_local(version.root) else version.root.partition("://")[0]
     if scheme not in tf.io.gfile.get_registered_schemes():
         raise InputError(f"TensorFlow cannot read {scheme}://: copy {version.root} to a disk.")
-    folders = {posixpath.dirname(version.locate(shard)) for shard in shards}
-    sizes = {f"{f}/{name}": size for f in folders for name, size in storage.sizes(f).items()}
-    for shard in shards:
-        path = version.locate(shard)
+    paths = list(map(version.locate, shards))
+    sizes = _sizes(paths) if scheme else {p: os.path.getsize(p) for p in paths if os.path.exists(p)}
+    for shard, path in zip(shards, paths, strict=True):
         if path not in sizes:
             raise DamagedError(f"{path} is missing.")
         if sizes[path] != shard.size:
             raise DamagedError(f"{path} is damaged: it has {sizes[path]} bytes, not {shard.size}.")
+
+
+def _sizes(objects: Sequence[str]) -> dict[str, int]:
+    """With one listing a folder, where a request for each would take too long."""
+    folders = set(map(posixpath.dirname, objects))
+    return {f"{f}/{name}": size for f in folders for name, size in storage.sizes(f).items()}
 
 
 class BlockReader:
@@ -53,7 +59,9 @@ class BlockReader:
         check_shards(version, shards)
         paths = {shard.path for shard in shards}
         segments = (s for s in version.manifest.segments if s.shards and s.shards[0].path in paths)
-        found = {k: v for each in storage.each(version.blocks, segments) for k, v in each.items()}
+        self._local = storage.is_local(version.root)
+        indexes = (map if self._local else storage.each)(version.blocks, segments)
+        found = {path: blocks for index in indexes for path, blocks in index.items()}
         rows, block_rows, offsets = zip(*(found[shard.path] for shard in shards), strict=True)
         firsts = np.cumsum([0, *map(len, offsets)])
         edges = accumulate((len(bucket.shards) for bucket in buckets), initial=0)
@@ -62,7 +70,6 @@ class BlockReader:
             for a, b in pairwise(edges)
         ]
         """The numbers of each bucket's blocks, and the rows in its largest."""
-        self._local = storage.is_local(version.root)
         self._paths = tf.constant(list(map(version.locate, shards)))
         self._offsets = tf.constant(np.concatenate([*offsets, np.zeros(1, np.uint32)]))
         self._firsts, self._rows, self._block_rows, self._sizes = (

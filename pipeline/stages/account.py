@@ -20,7 +20,7 @@ from lengthwise.transforms.tally import Tally
 class Account(Stage):
     """Takes the receipts of each pass and the shards, all by segment. Gives `Segment`s by key."""
 
-    def expand(self, found: Sequence[beam.PCollection]) -> beam.PCollection:
+    def expand(self, found: Any) -> beam.PCollection:
         return found | "BySegment" >> beam.CoGroupByKey() | "Finish" >> beam.MapTuple(self._finish)
 
     @step

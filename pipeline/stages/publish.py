@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from importlib import metadata
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import AsDict
@@ -25,7 +26,7 @@ from lengthwise.transforms.tokenizers import TOKENIZER_VERSION
 class Publish(Stage):
     """Takes the `Findings`, and the finished `Segment`s by key. Gives the version's number."""
 
-    def expand(self, found: tuple[beam.PCollection, beam.PCollection]) -> beam.PCollection:
+    def expand(self, found: Any) -> beam.PCollection:
         findings, segments = found
         return findings | "Commit" >> beam.Map(self._publish, AsDict(segments))
 
