@@ -6,8 +6,6 @@ from typing import Any
 from lengthwise.transforms.errors import InputError
 
 Message = dict[str, Any]
-COLUMNS = ("messages", "conversations")
-"""What a conversation's column is usually called."""
 
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "observation": "tool"}
 _KNOWN = ("system", "developer", "user", "assistant", "tool", "ipython")
