@@ -10,6 +10,7 @@ held-out lines. An update's loss is the mean over its target tokens.
 import argparse
 import functools
 import itertools
+import multiprocessing
 import random
 import statistics
 import sys
@@ -42,10 +43,15 @@ Batch = tuple[tf.Tensor, ...]
 
 
 class Way(NamedTuple):
-    corpus: Corpus
+    path: Path
     batching: dict[str, object]
     accumulated: int = 1
     """Consecutive batches in an update."""
+    split: str = "train"
+
+    @property
+    def corpus(self) -> Corpus:
+        return load(self.path, self.split)
 
 
 class Result(NamedTuple):
@@ -136,14 +142,15 @@ def run(way: Way, held_out: Way, max_length: int, seeds: int) -> Result:
     return Result(len(samples), 1 - real / cells, updates, compiling, epoch, losses)
 
 
-def budgeted(corpus: Corpus, updates: int, accumulated: int, tokens: int) -> Way:
+def budgeted(path: Path, updates: int, accumulated: int, tokens: int) -> Way:
     """With the token budget that comes nearest to that many updates."""
+    corpus = load(path)
     longest = corpus.shapes[-1]["text"]
     budget = min(
         range(longest, max(2 * tokens // accumulated, longest) + 1),
         key=lambda n: abs(corpus.steps_per_epoch(tokens_per_batch=n) - updates * accumulated),
     )
-    return Way(corpus, {"tokens_per_batch": budget}, accumulated)
+    return Way(path, {"tokens_per_batch": budget}, accumulated)
 
 
 def timed(function, *arguments) -> float:
@@ -167,16 +174,16 @@ def main(given: argparse.Namespace, scratch: Path) -> None:
     for name, part in (("valid", lines[:cut]), ("train", lines[cut:])):
         (scratch / f"{name}.txt").write_bytes("\n".join(part).encode())
 
-    def built(name: str, **options: object) -> Corpus:
+    def built(name: str, **options: object) -> Path:
         tokens = {"vocab_size": VOCABULARY, "lowercase": True, "bos": True, "eos": True}
         build(Spec(inputs=scratch / "train.txt", output=scratch / name, **tokens, **options))
-        return load(scratch / name)
+        return scratch / name
 
     cap, count = given.max_length, given.buckets
     one = built("one", boundaries=[cap], max_length=cap, split={"valid": scratch / "valid.txt"})
-    held_out = Way(load(scratch / "one", "valid"), {"batch_size": 32})
+    held_out = Way(one, {"batch_size": 32}, split="valid")
     lengths = np.concatenate(
-        [batch["text_length"] for batch in one.batches(batch_size=4096, padding="longest")]
+        [batch["text_length"] for batch in load(one).batches(batch_size=4096, padding="longest")]
     )
     quantiles = np.quantile(lengths, np.arange(1, count + 1) / count, method="inverted_cdf")
     bucketed = functools.cache(lambda: built("buckets", buckets=count, max_length=cap))
@@ -196,9 +203,12 @@ def main(given: argparse.Namespace, scratch: Path) -> None:
     results = {}
     for name in given.ways:
         print(f"Training: {WAYS[name]}", file=sys.stderr)
-        results[name] = run(ways[name](), held_out, cap, given.seeds)
+        way = ways[name]()
+        # A process for each, so that none runs in what the builds or the others left behind.
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            results[name] = pool.apply(run, (way, held_out, cap, given.seeds))
 
-    print(f"{one.examples:,} examples of up to {lengths.max()} tokens, {given.seeds} seeds.\n")
+    print(f"{len(lengths):,} examples of up to {lengths.max()} tokens, {given.seeds} seeds.\n")
     print(
         "| batches | shapes | padding | tokens an update | compile, s | epoch, s | speed "
         "| validation loss | its range |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|"

@@ -36,6 +36,7 @@ def describe(version: Version) -> dict[str, Any]:
         },
         "plan": manifest.plan.model_dump(mode="json"),
         "most_per_row": manifest.most_per_row if manifest.plan.packed else 1,
+        "token_types": manifest.token_types,
         "spec": manifest.spec.model_dump(mode="json"),
         "drift": manifest.drift and manifest.drift.model_dump(mode="json"),
     }

@@ -9,8 +9,8 @@ import tensorflow as tf
 from lengthwise.dataset import ranges
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.manifest import Bucket, Manifest
-from lengthwise.dataset.reader.blocks import check_shards
 from lengthwise.dataset.reader.decoding import Decoder
+from lengthwise.dataset.reader.table import check_shards
 from lengthwise.dataset.shards import UNPARSABLE, ShardReader
 from lengthwise.transforms.errors import DamagedError
 from lengthwise.transforms.fields import Field, owner_of
@@ -43,15 +43,15 @@ def decoded(version: Version, split: str, count: int) -> list[Example]:
             needed = islice(
                 ranges.blocks_of(path, shard.size, blocks), -(-left // blocks.block_rows)
             )
-            for block in ranges.fetch(needed):
-                try:
-                    columns = reader.parse(tf.strings.substr(*block)[:left])
-                except UNPARSABLE:
-                    raise DamagedError(f"{path} is damaged: a record cannot be read.") from None
-                for values in zip(*(_rows(columns[key]) for key in keys), strict=True):
-                    for each in _unpacked(dict(zip(keys, values, strict=True)), version.manifest):
-                        yield _example(number, each, decoder)
-                left -= len(block.sizes)
+            data, starts, sizes = ranges.read(list(needed))
+            try:
+                columns = reader.parse(tf.strings.substr(data.tobytes(), starts, sizes)[:left])
+            except UNPARSABLE:
+                raise DamagedError(f"{path} is damaged: a record cannot be read.") from None
+            for values in zip(*(_rows(columns[key]) for key in keys), strict=True):
+                for each in _unpacked(dict(zip(keys, values, strict=True)), version.manifest):
+                    yield _example(number, each, decoder)
+            left -= len(sizes)
 
     turns = zip_longest(*map(first, range(len(buckets)), buckets, wanted))
     return [example for turn in turns for example in turn if example][:count]

@@ -162,6 +162,12 @@ class Manifest(Frozen):
         found = (shard.most_per_row for segment in self.segments for shard in segment.shards)
         return self.spec.max_per_row or max(found, default=self.plan.packed.most_per_row)
 
+    @property
+    def token_types(self) -> dict[str, str]:
+        from lengthwise.transforms.rows import token_types  # It loads Arrow.
+
+        return token_types(self.fields, self.vocabularies, self.spec)
+
     def vocabulary(self, field: str) -> Vocabulary | None:
         return next((found for found in self.vocabularies if field in found.fields), None)
 

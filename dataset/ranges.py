@@ -1,8 +1,7 @@
-"""Blocks of records from a bucket, each by a request for just its bytes. Needs no TensorFlow."""
+"""Blocks of records, each by a request for just its bytes. Needs no TensorFlow."""
 
-import struct
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -18,8 +17,10 @@ from lengthwise.transforms.formats import framing
 AHEAD = 48
 """How many blocks are on their way, or waiting to be taken."""
 
-_HEAD, _FOOT = framing.HEADER.size, framing.FOOTER.size
-_LENGTH = struct.Struct("<Q")
+Bytes = npt.NDArray[np.uint8]
+Ints = npt.NDArray[np.int64]
+
+_HEAD, _FOOT, _LENGTH = framing.HEADER.size, framing.FOOTER.size, 8
 _RESTART = 0x9BE09BAB
 """As four little-endian bytes, this has the CRC-32C 0, as no bytes at all have."""
 
@@ -34,9 +35,9 @@ class Block(NamedTuple):
 class Rows(NamedTuple):
     """Row `i` is the `sizes[i]` bytes of `data` from `starts[i]` on."""
 
-    data: bytes
-    starts: npt.NDArray[np.int64]
-    sizes: npt.NDArray[np.int64]
+    data: Bytes
+    starts: Ints
+    sizes: Ints
 
 
 def blocks_of(path: str, size: int, blocks: Blocks) -> Iterator[Block]:
@@ -45,41 +46,76 @@ def blocks_of(path: str, size: int, blocks: Blocks) -> Iterator[Block]:
         yield Block(path, start, end - start, min(left, blocks.block_rows))
 
 
-def fetch(blocks: Iterable[Block]) -> Iterator[Rows]:
-    """Each block's records, in order. Raises `DamagedError` on coming to a block that is."""
-    requests = ((b, storage.request(b.path, b.offset, b.offset + b.size)) for b in blocks)
+def read(blocks: Sequence[Block], spare: int = 0) -> Rows:
+    """Their records, once the checksums are checked. `spare` more bytes follow them in `data`."""
+    sizes = np.array([block.size for block in blocks], np.int64)
+    data = np.empty(sizes.sum() + max(spare, _HEAD), np.uint8)
+    places = [data[end - size : end] for end, size in zip(sizes.cumsum(), sizes, strict=True)]
+    for block, size in zip(blocks, _filled(blocks, places), strict=True):
+        if size != block.size:
+            raise _damaged(block)
+    edges = _edges(data, sizes, np.array([block.rows for block in blocks], np.int64))
+    if edges is not None and _sound(data, edges):
+        return Rows(data, edges[:-1] + _HEAD, np.diff(edges) - _HEAD - _FOOT)
+    for block in blocks[:-1]:  # To tell which it is.
+        read([block])
+    raise _damaged(blocks[-1])
+
+
+def windows(data: Bytes, size: int) -> Bytes:
+    """A view whose row `i` is the `size` bytes from `i` on."""
+    return np.ndarray((len(data) - size + 1, size), np.uint8, data, strides=(1, 1))
+
+
+def _filled(blocks: Iterable[Block], places: Iterable[Bytes]) -> Iterator[int]:
+    """Reads each block into its place, and gives the bytes that there were."""
+    requests = (
+        (block, place, None)
+        if storage.is_local(block.path)
+        else (block, place, storage.request(block.path, block.offset, block.offset + block.size))
+        for block, place in zip(blocks, places, strict=True)
+    )
     pending = deque(islice(requests, AHEAD))
     while pending:
-        block, request = pending.popleft()
+        block, place, request = pending.popleft()
         pending.extend(islice(requests, 1))
         try:
-            data = request.result()
+            if request:
+                data = np.frombuffer(request.result(), np.uint8)[: block.size]
+                place[: len(data)] = data
+                yield len(data)
+            else:
+                with open(block.path, "rb", buffering=0) as file:
+                    file.seek(block.offset)
+                    yield file.readinto(place.data) or 0
         except FileNotFoundError:
             raise DamagedError(f"{block.path} is missing.") from None
-        yield split(block, data)
 
 
-def split(block: Block, data: bytes) -> Rows:
-    """Finds the records in a block's bytes, and checks their checksums."""
-    at, edges, unpack, frame = 0, [0], _LENGTH.unpack_from, _HEAD + _FOOT
-    last = len(data) - frame
-    while at <= last:
-        at += unpack(data, at)[0] + frame
-        edges.append(at)
-    if at == len(data) == block.size and len(edges) - 1 == block.rows:
-        bounds = np.array(edges, np.int64)
-        if _sound(data, np.concatenate([bounds[:-1] + _LENGTH.size, bounds[1:] - _FOOT])):
-            return Rows(data, bounds[:-1] + _HEAD, np.diff(bounds) - frame)
-    raise DamagedError(f"{block.path} is damaged: it has no whole block at byte {block.offset}.")
+def _edges(data: Bytes, sizes: Ints, rows: Ints) -> Ints | None:
+    """Where each record starts and the last ends, if they fill the blocks. It walks all at once."""
+    ends, lengths = sizes.cumsum(), windows(data, _LENGTH)
+    at, found = ends - sizes, np.empty((rows.max(initial=0) + 1, len(rows)), np.int64)
+    for row in found:
+        row[:] = at
+        at = np.minimum(at + (lengths[at].view("<i8")[:, 0] & 0xFFFFFFFFFF) + _HEAD + _FOOT, ends)
+    starts = found.T[np.arange(len(found)) < rows[:, None]]
+    edges = np.append(starts, sizes.sum())
+    exact = lengths[starts].view("<i8")[:, 0] == np.diff(edges) - _HEAD - _FOOT
+    return edges if np.all(exact) and np.all(np.diff(edges) >= _HEAD + _FOOT) else None
 
 
-def _sound(data: bytes, places: npt.NDArray[np.int64]) -> bool:
-    """Whether the checksum at each of `places` is that of the bytes since the one before.
+def _sound(data: Bytes, edges: Ints) -> bool:
+    """Whether every checksum is that of the bytes since the one before. It overwrites them.
 
     One pass checks them all. Any bytes, followed by their CRC xor `_RESTART`, bring the CRC back
     to its initial state, so with each checksum rewritten in that way the whole has the CRC 0.
     """
-    copy, spots = np.frombuffer(data, np.uint8).copy(), places[:, None] + np.arange(4)
-    crcs = framing.unmasked(copy[spots].view("<u4"))
-    copy[spots] = (crcs ^ _RESTART).astype("<u4").view(np.uint8)
-    return bool(google_crc32c.value(copy.tobytes()) == 0)
+    places, words = np.concatenate([edges[:-1] + _LENGTH, edges[1:] - _FOOT]), windows(data, 4)
+    crcs = framing.unmasked(words[places].view("<u4"))
+    words[places] = (crcs ^ _RESTART).astype("<u4").view(np.uint8)
+    return bool(google_crc32c.value(data[: edges[-1]]) == 0)
+
+
+def _damaged(block: Block) -> DamagedError:
+    return DamagedError(f"{block.path} is damaged: it has no whole block at byte {block.offset}.")

@@ -7,7 +7,7 @@ import tensorflow as tf
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.manifest import Shard
 from lengthwise.dataset.reader import columns
-from lengthwise.dataset.reader.blocks import check_shards
+from lengthwise.dataset.reader.blocks import check_scheme
 from lengthwise.transforms.errors import UnreachableError
 from lengthwise.transforms.graph.apply import Graph
 
@@ -28,7 +28,7 @@ class ShardReader:
     def __init__(self, version: Version) -> None:
         """Loads the graph, if the records are raw."""
         manifest = version.manifest
-        check_shards(version, [])  # Refuses storage that TensorFlow cannot read.
+        check_scheme(version)
         self._version, self.fields = version, manifest.stored_fields
         raw = manifest.spec.store == "raw"
         self._graph = Graph(version.path, manifest.spec, manifest.fields) if raw else None
@@ -44,4 +44,5 @@ class ShardReader:
 
     def parse(self, records: tf.Tensor) -> columns.Columns:
         """As the reader does: raw records go through the graph."""
-        return columns.parse(records, self._version.manifest, self._graph)
+        parsed = columns.parse(records, self._version.manifest, self._graph)
+        return {k: v.ragged() if isinstance(v, columns.Tokens) else v for k, v in parsed.items()}

@@ -93,13 +93,22 @@ def stored(out, split="train", version=None):
     """Every record as a dict of tuples, with its bucket's `shape`, read by protobuf alone."""
     from tensorflow.core.example.example_pb2 import Example
 
+    about = inspect(out, version)
+
+    def values(name, feature):
+        found = tuple(getattr(feature, feature.WhichOneof("kind")).value)
+        if name in about["token_types"]:
+            code = {"uint8": "B", "uint16": "H", "int32": "i"}[about["token_types"][name]]
+            return tuple(value for (value,) in struct.iter_unpack(f"<{code}", *found))
+        return found
+
     return [
         {
-            name: tuple(getattr(feature, feature.WhichOneof("kind")).value)
+            name: values(name, feature)
             for name, feature in Example.FromString(record).features.feature.items()
         }
         | {"shape": bucket["shape"]}
-        for bucket in inspect(out, version)["splits"][split]["buckets"]
+        for bucket in about["splits"][split]["buckets"]
         for file in bucket["files"]
         for record in raw_records(file)
     ]

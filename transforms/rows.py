@@ -1,7 +1,8 @@
 """Joins examples into packed rows.
 
 A row has each sequence's tokens end to end, the length of each example in it, and a list of each
-scalar with a value for each example.
+scalar with a value for each example. Whole numbers for each token are stored as one string of
+fixed-width values, which is several times as quick to write and to read as an int64 list.
 """
 
 from collections.abc import Sequence
@@ -13,10 +14,11 @@ from lengthwise.transforms.fields import Field, owner_of
 from lengthwise.transforms.fields.codec import Ints
 from lengthwise.transforms.planning.buckets.options import packs_whole, row_shape
 from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.vocabulary import Vocabulary
 
 
 def row_types(fields: Sequence[Field], spec: Spec) -> dict[str, pa.DataType]:
-    """The columns of stored rows."""
+    """The columns of rows, before any becomes a string."""
     types = {field.key: field.codec.stored_type for field in fields}
     for field in fields if spec.pack else ():
         if field.is_scalar:
@@ -24,6 +26,18 @@ def row_types(fields: Sequence[Field], spec: Spec) -> dict[str, pa.DataType]:
         elif field.is_sequence:
             types[field.packed_keys.lengths] = pa.large_list(pa.int64())
     return types
+
+
+def token_types(
+    fields: Sequence[Field], vocabularies: Sequence[Vocabulary], spec: Spec
+) -> dict[str, str]:
+    """The columns that are stored as strings, each with NumPy's name for the type of its values."""
+    small = {name for found in vocabularies if found.size <= 1 << 16 for name in found.fields}
+    return {
+        f.key: "uint8" if f.owner else "uint16" if f.is_text and f.name in small else "int32"
+        for f in fields
+        if spec.pack and not f.is_scalar and f.codec.stored_type == pa.large_list(pa.int64())
+    }
 
 
 def packed(

@@ -1,181 +1,148 @@
-"""A built split as one tf.data graph.
+"""A run as one tf.data graph.
 
-each bucket:  blocks, permuted ─ this host's share ─ windows, shuffled ─ parse ─ pad ─ batches
-each step:    the next batch of the bucket that the schedule names
+each lane:  windows ─ the host's blocks ─ its rows, in order ─ parse ─ pad ─ batches
+each step:  the next batch of the lane that the schedule names
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
 
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.reader import order
+from lengthwise.dataset.reader import assembly
+from lengthwise.dataset.reader.assembly import Batcher
 from lengthwise.dataset.reader.blocks import BlockReader
-from lengthwise.dataset.reader.collate import Batch, Collator, common
-from lengthwise.dataset.reader.columns import parse
-from lengthwise.dataset.reader.lanes import Lane
-from lengthwise.dataset.reader.options import Host, Padding, Passes
+from lengthwise.dataset.reader.collate import Batch
+from lengthwise.dataset.reader.keys import Keys
+from lengthwise.dataset.reader.mixture import MixedRun
+from lengthwise.dataset.reader.options import Host
+from lengthwise.dataset.reader.order.windows import Extent, Stretch, Windows
+from lengthwise.dataset.reader.run import Run
+from lengthwise.dataset.reader.source import Lane, Source
+from lengthwise.dataset.reader.state import Place
+from lengthwise.dataset.reader.tensors import TENSORFLOW
+from lengthwise.transforms.fields import CORPUS_INDEX
 from lengthwise.transforms.graph.apply import Graph
 
-PREFETCH_BATCHES = 16
+Dataset = tf.data.Dataset
+
+_CHOSEN_AT_ONCE = 1024
 
 
-class _LaneTensors(NamedTuple):
-    """A lane as tensors, so that one traced function serves all the buckets."""
+def batches(run: Run, keys: Keys, graphs: Sequence[Graph | None], epochs: int | None) -> Dataset:
+    """`graphs` has, for each corpus, the one to apply to its records. `epochs` is for a lone one."""
+    feeds = list(map(partial(_Feed, keys), run.sources, graphs))
 
-    number: tf.Tensor
-    first_block: tf.Tensor
-    end_block: tf.Tensor
-    start: tf.Tensor
-    stop: tf.Tensor
-    batch_size: tf.Tensor
-    steps: tf.Tensor
-    window: tf.Tensor
-    chunk: tf.Tensor
-    shape: tf.Tensor
+    def build() -> Dataset:
+        if isinstance(run, MixedRun):
+            return (_by_row if run.by_row else _by_step)(run, feeds)
+        return feeds[0].batches(run.places[0], epochs)
+
+    return assembly.delivered(build, run.left, run.sources[0].host)
 
 
-class StoredBatches:
-    def __init__(
-        self,
-        version: Version,
-        lanes: Sequence[Lane],
-        passes: Passes,
-        padding: Padding,
-        next_token: str | None,
-        graph: Graph | None,
-    ) -> None:
-        """`graph` is applied to each record, if given."""
-        manifest = version.manifest
-        lengths = {
-            name: common([lane.bucket.shape[name] for lane in lanes])
-            for name in manifest.plan.fields
-        }
-        size = common([lane.batch_size for lane in lanes])
-        self._collator = Collator(manifest, padding, next_token, size, lengths)
-        self._fields = manifest.stored_fields
-        self._version, self._lanes, self._passes, self._graph = version, lanes, passes, graph
+class _Feed:
+    """One corpus."""
 
-    def dataset(self, host: Host) -> tf.data.Dataset:
-        # AutoGraph has nothing to convert here, and would take seconds to find that out.
-        build = self._epochs if self._lanes else self._nothing
-        options = tf.data.Options()
-        # Left alone, tf.distribute would deal out whole epochs, or shard a host's share again.
-        policies = tf.data.experimental.AutoShardPolicy
-        options.experimental_distribute.auto_shard_policy = (
-            policies.OFF if host.count > 1 else policies.DATA
-        )
-        return tf.autograph.experimental.do_not_convert(build)().with_options(options)
+    def __init__(self, keys: Keys, source: Source, graph: Graph | None) -> None:
+        self.source, self._blocks = source, BlockReader(source.split.index)
+        self.batcher = Batcher(source.split.version.manifest, keys, source.lanes, graph)
 
-    def _nothing(self) -> tf.data.Dataset:
-        shape = tf.ones([len(self._version.manifest.plan.fields)], tf.int64)
-        nothing = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string)).take(0)
-        return self._collator.finish(self._collated(nothing, 0, 1, shape))
+    def records(self, extent: Extent, stretch: Stretch) -> Dataset:
+        """The host's part of a stretch, in a vector for each window."""
+        source, table = self.source, self._blocks.table
+        windows = Windows(TENSORFLOW, table, extent, source.seed, source.host, stretch)
+        layout = windows.layout()
 
-    def _epochs(self) -> tf.data.Dataset:
-        passes, steps = self._passes, [lane.steps for lane in self._lanes]
-        schedule = order.Schedule(steps, passes)
-        first, step = divmod(passes.start_step, sum(steps))
-        number, place = schedule.locate(step)
-        blocks = BlockReader(self._version, [lane.bucket for lane in self._lanes])
-        lanes = self._tensors(blocks)
-        if passes.epochs is None:
-            end, total = tf.int64.max, tf.data.INFINITE_CARDINALITY
+        def window(number: tf.Tensor) -> Dataset:
+            blocks, rows = windows.window(layout, number)
+            read = self._blocks.read(table.describe(TENSORFLOW, blocks))
+            return read.rebatch(tf.int32.max).map(lambda records: tf.gather(records, rows))
+
+        found = Dataset.range(*windows.numbers()).flat_map(window)
+        # On a disk, several lanes keep each other busy enough to spare a window for each.
+        return found if self._blocks.local and len(source.lanes) > 1 else found.prefetch(1)
+
+    def batches(self, place: Place, end: int | None = None) -> Dataset:
+        """From `place` on, until the epoch `end`."""
+        source, count = self.source, len(self.source.lanes)
+
+        def epochs(make: Callable[..., Dataset], *resumed: Any) -> Dataset:
+            return assembly.epochs(place.epoch, end, make, *resumed)
+
+        def lane(extent: Extent, lane: Lane, start: tf.Tensor) -> Dataset:
+            return epochs(partial(self._epoch, extent, lane), start)
+
+        def merged(_: tf.Tensor) -> Dataset:
+            choices = epochs(self._choices, starts, source.first_round(place))
+            return Dataset.choose_from_datasets(assembly.each(lanes, count, lane), choices)
+
+        starts = tf.constant(place.rows, tf.int64)
+        lanes = assembly.tensors(source.split.extents), assembly.tensors(source.lanes), starts
+        if count == 1:
+            found = lane(*tf.nest.map_structure(lambda member: member[0], lanes))
         else:
-            end, total = passes.epochs, max(0, passes.epochs * sum(steps) - passes.start_step)
+            found = Dataset.range(1).flat_map(merged)
+        if source.skips and source.host.count > 1:
+            found = found.filter(lambda batch: batch["row_mask"][0])
+        return self.batcher.finish(found)
 
-        def all_epochs(make: Callable[..., tf.data.Dataset], *resumed: Any) -> tf.data.Dataset:
-            """`make(epoch, *resumed)` for the first, and with zeros for the others."""
+    def _epoch(self, extent: Extent, lane: Lane, epoch: tf.Tensor, start: tf.Tensor) -> Dataset:
+        size = lane.batch_size * self.source.host.count
+        records = self.records(extent, Stretch.even(TENSORFLOW, epoch, start, extent.rows, size))
+        return self.batcher.batches(records, extent.bucket, lane, -((start - extent.rows) // size))
 
-            def one(epoch: tf.Tensor) -> tf.data.Dataset:
-                is_first = tf.cast(tf.equal(epoch, first), tf.int64)
-                return make(epoch, *(value * is_first for value in resumed))
-
-            return tf.data.Dataset.range(first, end).flat_map(one)
-
-        # The lanes are made once for all epochs: TensorFlow leaks memory each time `_each` runs.
-        def merged(epoch: tf.Tensor) -> tf.data.Dataset:
-            taken = schedule.taken(epoch, tf.constant(number, tf.int64), tf.constant(place))
-            sources = _each(
-                tf.data.Dataset.from_tensor_slices((lanes, taken)),
-                len(steps),
-                lambda lane, done: all_epochs(partial(self._lane, blocks, lane), done),
-            )
-            choices = all_epochs(schedule.buckets, number, place)
-            return tf.data.Dataset.choose_from_datasets(sources, choices)
-
-        batches = self._collator.finish(tf.data.Dataset.range(first, first + 1).flat_map(merged))
-        counted = batches.apply(tf.data.experimental.assert_cardinality(total))
-        return counted.prefetch(PREFETCH_BATCHES)
-
-    def _tensors(self, blocks: BlockReader) -> _LaneTensors:
-        """Each member has a value for each lane."""
-        widths = [field.width for field in self._fields if field.is_sequence]
-        each = [
-            _LaneTensors(
-                number=lane.number,
-                first_block=span.start,
-                end_block=span.stop,
-                start=lane.share.start,
-                stop=lane.share.stop,
-                batch_size=lane.batch_size,
-                steps=lane.steps,
-                window=(window := order.window(largest, lane.batch_size)),
-                chunk=min(lane.chunk(widths), window),
-                shape=list(lane.bucket.shape.values()),
-            )
-            for lane, (span, largest) in zip(self._lanes, blocks.buckets, strict=True)
-        ]
-        return _LaneTensors(*(tf.constant(member, tf.int64) for member in zip(*each, strict=True)))
-
-    def _lane(
-        self, blocks: BlockReader, lane: _LaneTensors, epoch: tf.Tensor, taken: tf.Tensor
-    ) -> tf.data.Dataset:
-        """A bucket's batches in one epoch, after the first `taken`."""
-        own = tf.range(tf.cast(lane.first_block, tf.int32), tf.cast(lane.end_block, tf.int32))
-        permuted = order.permuted_blocks(own, self._passes, epoch, lane.number)
-        done = taken * lane.batch_size
-        first = done // lane.window
-
-        def mixed(number: tf.Tensor, records: tf.Tensor) -> tf.Tensor:
-            before = number * lane.window
-            place = epoch, lane.number, lane.start + before
-            records = order.shuffled_window(records, self._passes, *place)
-            return records[tf.maximum(done - before, 0) :]
-
-        # A host whose share ends a batch before the others' takes one of filler alone.
-        filler = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string))
-        chunks = (
-            blocks.read(permuted, lane.start + first * lane.window, lane.stop)
-            .rebatch(lane.window)
-            .enumerate(first)
-            .map(mixed)
-            .rebatch(lane.chunk)
-            .concatenate(filler)
-        )
-        return self._collated(chunks, lane.number, lane.batch_size, lane.shape).take(
-            lane.steps - taken
-        )
-
-    def _collated(
-        self, chunks: tf.data.Dataset, bucket: tf.Tensor, size: tf.Tensor, shape: tf.Tensor
-    ) -> tf.data.Dataset:
-        def stack(records: tf.Tensor) -> Batch:
-            columns = parse(records, self._version.manifest, self._graph)
-            return self._collator.stack(columns, tf.size(records), bucket, size, shape)
-
-        return chunks.map(stack).prefetch(1).unbatch()
+    def _choices(self, epoch: tf.Tensor, starts: tf.Tensor, first: tf.Tensor) -> Dataset:
+        schedule = self.source.schedule(TENSORFLOW, epoch, starts)
+        rounds = Dataset.range(first, schedule.rounds)
+        return rounds.flat_map(lambda number: Dataset.from_tensor_slices(schedule.lanes(number)))
 
 
-def _each(
-    arguments: tf.data.Dataset, count: int, make: Callable[..., tf.data.Dataset]
-) -> list[tf.data.Dataset]:
-    """`[make(*each) for each in arguments]`, with `make` traced and optimised once for them all."""
-    made = arguments.map(make)
-    # `take` stops the optimiser fusing map and batch, which fails if `make` uses a look-up table.
-    variants = made.map(tf.data.experimental.to_variant).take(count).batch(count)
-    spec = made.element_spec.element_spec
-    parts = tf.unstack(variants.get_single_element(), count)
-    return [tf.data.experimental.from_variant(part, spec) for part in parts]
+def _corpora(run: MixedRun, steps_at_once: int) -> Dataset:
+    """The corpus of each of the host's units, in a vector for every so many steps."""
+    host = run.sources[0].host if run.by_row else Host(0, 1)
+
+    def chosen(first: tf.Tensor) -> tf.Tensor:
+        steps = TENSORFLOW.arange(first, TENSORFLOW.minimum(first + steps_at_once, run.last))
+        ends = tf.cumsum(tf.reshape(tf.stack(run.mixing.counts(TENSORFLOW, steps, host), 1), [-1]))
+        return TENSORFLOW.searchsorted(ends, TENSORFLOW.arange(0, ends[-1])) % len(run.sources)
+
+    return Dataset.range(run.step, run.last, steps_at_once).map(chosen)
+
+
+def _by_step(run: MixedRun, feeds: Sequence[_Feed]) -> Dataset:
+    def marked(corpus: int, batch: Batch) -> Batch:
+        return batch | {CORPUS_INDEX: tf.zeros_like(batch["bucket"]) + corpus}
+
+    each = [
+        feed.batches(place).map(lambda batch, corpus=corpus: marked(corpus, batch))
+        for corpus, (feed, place) in enumerate(zip(feeds, run.places, strict=True))
+    ]
+    return Dataset.choose_from_datasets(each, _corpora(run, _CHOSEN_AT_ONCE).unbatch())
+
+
+def _by_row(run: MixedRun, feeds: Sequence[_Feed]) -> Dataset:
+    def records(corpus: int, feed: _Feed, units: range) -> Dataset:
+        (extent,), rows = feed.source.split.extents, run.units[corpus]
+        extent = Extent._make(map(TENSORFLOW.constant, extent))
+
+        def epoch(number: tf.Tensor) -> Dataset:
+            return feed.records(extent, run.mixing.stretch(TENSORFLOW, corpus, rows, number, units))
+
+        return Dataset.range(units.start // rows, -(-units.stop // rows)).flat_map(epoch).unbatch()
+
+    def stack(chunk: tf.Tensor, corpora: tf.Tensor) -> Batch:
+        found = batcher.stack(chunk, bucket, lane)
+        indices = tf.reshape(tf.cast(corpora, tf.int32), [-1, lane.batch_size])
+        return found | {CORPUS_INDEX: indices}
+
+    batcher, (lane,), (bucket,) = (
+        feeds[0].batcher,
+        run.sources[0].lanes,
+        run.sources[0].split.buckets,
+    )
+    corpora = _corpora(run, lane.chunk // lane.batch_size)
+    each = list(map(records, range(len(feeds)), feeds, run.spans()))
+    chunks = Dataset.choose_from_datasets(each, corpora.unbatch()).batch(lane.chunk)
+    return batcher.finish(Dataset.zip(chunks, corpora).map(stack).prefetch(1).unbatch())

@@ -1,16 +1,13 @@
-"""Turns the columns of one bucket's rows into padded batches."""
+"""Turns the columns of one bucket's rows into padded batches, as tensors."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from lengthwise.dataset.manifest import Manifest
-from lengthwise.dataset.reader.columns import Columns, padding_id
-from lengthwise.dataset.reader.options import Padding
-from lengthwise.transforms.errors import InputError
-from lengthwise.transforms.fields import EXAMPLE_MASK, Field, owner_of
-from lengthwise.transforms.graph.ragged import ragged
+from lengthwise.dataset.reader.columns import Columns, Tokens
+from lengthwise.dataset.reader.keys import Keys, target_keys
+from lengthwise.transforms.fields import EXAMPLE_MASK, Field
 
 Batch = dict[str, tf.Tensor]
 
@@ -23,23 +20,10 @@ def common(values: Sequence[int]) -> int | None:
 class Collator:
     """Pads many batches in one go, since an op costs far more to start than to run on one."""
 
-    def __init__(
-        self,
-        manifest: Manifest,
-        padding: Padding,
-        next_token: str | None,
-        size: int | None,
-        lengths: Mapping[str, int | None],
-    ) -> None:
+    def __init__(self, keys: Keys, size: int | None, lengths: Mapping[str, int | None]) -> None:
         """`size` and `lengths` are the dimensions that all buckets share."""
-        self._manifest = manifest
-        self._fields = manifest.stored_fields
-        self._sequences = [field for field in self._fields if field.is_sequence]
-        self._longest = padding == "longest"
-        self._size = size
-        self._most = manifest.most_per_row if manifest.plan.packed else None
-        self._lengths = {} if self._longest else lengths
-        self._predicted = None if next_token is None else self._predictable(next_token)
+        self._keys, self._size = keys, size
+        self._lengths = {} if keys.longest else lengths
 
     def stack(
         self, columns: Columns, count: tf.Tensor, bucket: tf.Tensor, size: tf.Tensor, shape: Any
@@ -48,97 +32,99 @@ class Collator:
 
         `shape` has the bucket's length for each sequence field.
         """
-        size = self._size or tf.cast(size, tf.int32)
+        keys, size = self._keys, self._size or tf.cast(size, tf.int32)
         batches = tf.maximum((count + size - 1) // size, 1)
         rows = batches * size
         flat = {"bucket": tf.fill([rows], tf.cast(bucket, tf.int32))}
         flat["row_mask"] = tf.range(rows) < count
-        for field in self._fields:
+        for axis, field in enumerate(keys.sequences):
+            flat |= self._sequence(field, columns, rows, shape[axis])
+        for field in (field for field in keys.fields if field.is_scalar):
             column = field.codec.typed(columns[field.key])
-            if not isinstance(column, tf.RaggedTensor):
-                flat[field.key] = _filled(column, rows)
-                continue
-            if field.is_scalar:  # One for each example of a packed row.
-                flat[field.key] = column.to_tensor(shape=[rows, self._most])
-                continue
-            owner = owner_of(field, self._fields)
-            if field is owner:
-                flat[field.length_key] = _filled(tf.cast(column.row_lengths(), tf.int32), rows)
-            # Never 0, even for filler alone: `unbatch` crashes on a tensor with no elements.
-            length = self._lengths.get(owner.name) or (
-                tf.maximum(tf.reduce_max(flat[owner.length_key]), 1)
-                if self._longest
-                else tf.cast(shape[self._sequences.index(owner)], tf.int32)
-            )
-            flat[field.key] = column.to_tensor(
-                padding_id(self._manifest, field), shape=[rows, length, *column.shape[2:]]
-            )
-            if self._most and field is owner:
-                flat |= self._segments(field, columns[field.packed_keys.lengths], rows, length)
-        if self._predicted:
-            flat.update(self._targets(self._predicted, flat))
+            flat[field.key] = self._by_example(column, rows) if keys.most else _filled(column, rows)
+        if keys.predicted:
+            flat.update(self._targets(keys.predicted, flat))
         return {key: _grouped(flat[key], batches, size) for key in sorted(flat)}
 
     def finish(self, batches: tf.data.Dataset) -> tf.data.Dataset:
         """Completes the slices of what `stack` made."""
-        return batches.map(self._trimmed) if self._longest else batches
+        return batches.map(self._trimmed) if self._keys.longest else batches
 
     def _trimmed(self, batch: Batch) -> Batch:
-        rows = tf.math.count_nonzero(batch["row_mask"], dtype=tf.int32)
-        owners = {f.key: owner_of(f, self._fields) for f in self._fields if not f.is_scalar}
-        owners |= {key: f for f in self._sequences if self._most for key in f.packed_keys}
-        if self._predicted:
-            owners.update(dict.fromkeys(_target_keys(self._predicted), self._predicted))
-        longest = {field: tf.reduce_max(batch[field.length_key]) for field in self._sequences}
+        rows = tf.maximum(tf.math.count_nonzero(batch["row_mask"], dtype=tf.int32), 1)
+        owners = self._keys.owners
+        longest = {
+            f: tf.maximum(tf.reduce_max(batch[f.length_key]), 1) for f in self._keys.sequences
+        }
         return {
             key: value[:rows, : longest[owners[key]]] if key in owners else value[:rows]
             for key, value in batch.items()
         }
 
-    def _segments(self, field: Field, lengths: tf.RaggedTensor, rows: Any, length: Any) -> Batch:
-        """From the lengths of each row's examples."""
-        places = tf.ragged.range(tf.cast(lengths.values, tf.int32))
-        numbers = tf.ragged.range(1, tf.cast(lengths.row_lengths(), tf.int32) + 1)
-        splits, keys = tf.gather(places.row_splits, lengths.row_splits), field.packed_keys
-        segments = tf.gather(numbers.values, places.value_rowids())
-        return {
-            keys.segments: ragged(segments, splits).to_tensor(shape=[rows, length]),
-            keys.positions: ragged(places.values, splits).to_tensor(shape=[rows, length]),
-            EXAMPLE_MASK: numbers.to_tensor(shape=[rows, self._most]) > 0,
-        }
+    def _sequence(self, owner: Field, columns: Columns, rows: tf.Tensor, planned: Any) -> Batch:
+        """A sequence field, and all that has a value for each of its tokens."""
+        keys, names = self._keys, owner.packed_keys
+        own = {f: columns[f.key] for f in keys.fields if keys.owners.get(f.key) == owner}
+        own = {f: c if isinstance(c, Tokens) else f.codec.typed(c) for f, c in own.items()}
+        if keys.most and names.lengths in columns:
+            each = self._by_example(tf.cast(columns[names.lengths], tf.int32), rows)
+            lengths = tf.reduce_sum(each, 1)
+        else:
+            lengths = _filled(tf.cast(own[owner].row_lengths(), tf.int32), rows)
+            each = self._by_example(lengths, rows) if keys.most else None
+        # Never 0, even for filler alone: `unbatch` crashes on a tensor with no elements.
+        length = self._lengths.get(owner.name) or (
+            tf.maximum(tf.reduce_max(lengths), 1) if keys.longest else tf.cast(planned, tf.int32)
+        )
+        flat = {owner.length_key: lengths}
+        if each is not None:
+            flat[names.segments], flat[names.positions] = _segments(each, lengths, length)
+            flat[EXAMPLE_MASK] = each > 0
+        for field, column in own.items():
+            padding = keys.padding[field.key]
+            if isinstance(column, Tokens):
+                values = field.codec.typed(column.padded(rows, length))
+                real = flat[names.segments] > 0
+                flat[field.key] = tf.where(real, values, padding) if padding else values
+            else:
+                flat[field.key] = column.to_tensor(padding, shape=[rows, length, *column.shape[2:]])
+        return flat
+
+    def _by_example(self, column: Any, rows: tf.Tensor) -> tf.Tensor:
+        if not isinstance(column, tf.RaggedTensor):
+            column = tf.RaggedTensor.from_tensor(column[:, None])
+        return column.to_tensor(shape=[rows, self._keys.most, *column.shape[2:]])
 
     def _targets(self, field: Field, flat: Batch) -> Batch:
-        ids = tf.cast(flat[field.key], tf.int32)
-        padding = padding_id(self._manifest, field)
+        ids, padding = tf.cast(flat[field.key], tf.int32), self._keys.padding[field.key]
         shifted = tf.pad(ids[:, 1:], [[0, 0], [0, 1]], constant_values=padding)
-        mask = tf.sequence_mask(flat[field.length_key] - 1, tf.shape(ids)[1])
-        if self._most:  # An example's first token is no target of the one before.
-            mask &= tf.pad(flat[field.packed_keys.positions][:, 1:], [[0, 0], [0, 1]]) > 0
+        if self._keys.most:  # An example's first token is no target of the one before.
+            mask = tf.pad(flat[field.packed_keys.positions][:, 1:], [[0, 0], [0, 1]]) > 0
             shifted = tf.where(mask, shifted, padding)
+        else:
+            mask = tf.sequence_mask(flat[field.length_key] - 1, tf.shape(ids)[1])
         if field.traits.companion == "loss_mask":
             mask &= tf.pad(flat[f"{field.name}_loss_mask"][:, 1:], [[0, 0], [0, 1]])
         values = [tf.ensure_shape(value, ids.shape) for value in (shifted, mask)]
-        return dict(zip(_target_keys(field), values, strict=True))
-
-    def _predictable(self, name: str) -> Field:
-        fields = {field.name: field for field in self._sequences if field.codec.holds_tokens}
-        if name not in fields:
-            raise InputError(
-                f"next_token must name a field of tokens or bytes, not {name!r}; "
-                f"this dataset has: {', '.join(fields) or 'none'}."
-            )
-        for field in self._fields:
-            if field.key in _target_keys(fields[name]):
-                raise InputError(f"next_token={name!r} would hide the field {field.key!r}.")
-        return fields[name]
+        return dict(zip(target_keys(field), values, strict=True))
 
 
-def _target_keys(field: Field) -> tuple[str, str]:
-    return f"{field.name}_targets", f"{field.name}_target_mask"
+def _segments(each: tf.Tensor, lengths: tf.Tensor, length: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    """And positions, from the lengths of each row's examples. Its padding is one more run."""
+    runs = tf.reshape(tf.concat([each, (length - lengths)[:, None]], 1), [-1])
+    numbers = tf.tile([*range(1, each.shape[1] + 1), 0], tf.shape(each)[:1])
+    # Ranges are far quicker than TensorFlow's ways to repeat a value.
+    positions, raised = (
+        tf.reshape(tf.ragged.range(start, start + runs).values, [tf.shape(each)[0], length])
+        for start in (0, numbers)
+    )
+    segments = raised - positions
+    return segments, positions * tf.minimum(segments, 1)
 
 
 def _filled(column: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    return tf.concat([column, tf.zeros([rows - tf.size(column)], column.dtype)], 0)
+    filler = tf.zeros([rows - tf.shape(column)[0], *column.shape[1:]], column.dtype)
+    return tf.concat([column, filler], 0)
 
 
 def _grouped(value: tf.Tensor, batches: tf.Tensor, size: Any) -> tf.Tensor:

@@ -1,23 +1,23 @@
 """`load`, and the corpus that it returns."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from lengthwise.dataset.layout import Version, open_version
-from lengthwise.dataset.reader.batches import StoredBatches
+from lengthwise.dataset.layout import Version
+from lengthwise.dataset.reader import batches, run
+from lengthwise.dataset.reader.blocks import check_scheme
 from lengthwise.dataset.reader.decoding import Decoder
-from lengthwise.dataset.reader.lanes import Lane, lanes_of
-from lengthwise.dataset.reader.options import Batching, Host, Padding, Passes, restored
+from lengthwise.dataset.reader.format1 import batches as format1
+from lengthwise.dataset.reader.keys import Keys
+from lengthwise.dataset.reader.options import Batching, Host, Padding, Passes, Path, restored
+from lengthwise.dataset.reader.source import Source
+from lengthwise.dataset.reader.split import Split
 from lengthwise.dataset.reader.stream import streamed
 from lengthwise.dataset.reader.transform import Transform
-from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.graph.apply import Graph
 from lengthwise.transforms.spec import TRAIN
-
-Path = str | os.PathLike[str]
 
 
 def load(path: Path, split: str = TRAIN, version: int | None = None) -> "Corpus":
@@ -27,20 +27,16 @@ def load(path: Path, split: str = TRAIN, version: int | None = None) -> "Corpus"
     >>> for batch in corpus.batches(tokens_per_batch=4096, seed=0):
     ...     train_step(batch["text_ids"], batch["text_length"])
     """
-    found = open_version(os.fspath(path), None if version is None else restored("version", version))
-    splits = list(dict.fromkeys([TRAIN, *found.manifest.splits]))
-    if split not in splits:
-        raise InputError(f"{found.root} has no split {split!r}; it has {', '.join(splits)}.")
-    return Corpus(found, split)
+    return Corpus(Split.open(path, split, version))
 
 
 class Corpus(tf.Module):
     """One split of one version of a dataset, as `load` returns it. A refresh leaves it as it is."""
 
-    def __init__(self, version: Version, split: str) -> None:
+    def __init__(self, split: Split) -> None:
         super().__init__()
-        self._version, self._split = version, split
-        self._decoder = Decoder(version)
+        self._opened, self._version, self._split = split, split.version, split.name
+        self._decoder = Decoder(split.version)
         self._loaded: tuple[Graph, Transform] | None = None
         self._loaded_in: tf.Graph | None = None
 
@@ -49,7 +45,7 @@ class Corpus(tf.Module):
 
     @property
     def version(self) -> int:
-        """The version that was opened. Save it with a checkpoint, and resume with it."""
+        """The version that was opened."""
         return self._version.manifest.version
 
     @property
@@ -75,6 +71,7 @@ class Corpus(tf.Module):
         epochs: int | None = 1,
         shard: tuple[int, int] = (0, 1),
         start_step: int = 0,
+        state: Mapping[str, Any] | None = None,
     ) -> tf.data.Dataset:
         """Batches of one bucket each. An epoch holds every example exactly once.
 
@@ -90,17 +87,48 @@ class Corpus(tf.Module):
             epochs: None repeats for ever.
             shard: `(i, n)` on the i-th of n hosts.
             start_step: Leaves out that many batches, counted across epochs, without reading them.
+            state: Goes on from what `state_at` or `Loader.state_dict` gave, on its version.
         """
         host = Host.of(shard)
         passes = Passes(shuffle, seed, epochs, restored("start_step", start_step))
-        lanes = self._lanes(Batching(batch_size, tokens_per_batch, batch_multiple, padding), host)
-        if epochs is None and not lanes:
-            raise InputError(
-                f"Host {host.index} of {host.count} gets none of the {self.examples} examples, so "
-                'it cannot go on for ever: use fewer hosts, or padding="bucket".'
-            )
-        graph = self._load()[0] if self._version.manifest.spec.store == "raw" else None
-        return StoredBatches(self._version, lanes, passes, padding, next_token, graph).dataset(host)
+        batching = Batching(batch_size, tokens_per_batch, batch_multiple, padding)
+        check_scheme(self._version)
+        if self._version.format1 and state is None:
+            keys = Keys([self._version.manifest], padding, next_token)
+            graph = self._raw_graph(self._version)
+            return format1.Format1Batches(
+                self._opened, batching, passes, host, keys, graph
+            ).dataset()
+        found = run.single(self._opened, batching, passes, host, state)
+        version = found.sources[0].split.version
+        keys = Keys([version.manifest], padding, next_token)
+        return batches.batches(found, keys, [self._raw_graph(version)], epochs)
+
+    def state_at(
+        self,
+        step: int,
+        *,
+        batch_size: int | None = None,
+        tokens_per_batch: int | None = None,
+        batch_multiple: int = 1,
+        padding: Padding = "bucket",
+        next_token: str | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        epochs: int | None = 1,
+        shard: tuple[int, int] = (0, 1),
+        start_step: int = 0,
+        state: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """The state once `batches`, with these arguments, has given `step` batches.
+
+        It is small JSON, the same on every host, and found without reading data. Any number of
+        hosts can go on from it, with any batch size.
+        """
+        passes = Passes(shuffle, seed, epochs, restored("start_step", start_step))
+        batching = Batching(batch_size, tokens_per_batch, batch_multiple, padding)
+        found = run.single(self._opened, batching, passes, Host.of(shard), state)
+        return found.after(restored("step", step)).state()
 
     def steps_per_epoch(
         self,
@@ -113,7 +141,9 @@ class Corpus(tf.Module):
     ) -> int:
         """Exactly how many batches an epoch of `batches` has with these arguments."""
         batching = Batching(batch_size, tokens_per_batch, batch_multiple, padding)
-        return sum(lane.steps for lane in self._lanes(batching, Host.of(shard)))
+        if self._version.format1:
+            return sum(format1.steps(self._opened, batching, Host.of(shard)))
+        return Source(self._opened, batching, None, Host.of(shard), padding == "longest").per_epoch
 
     def stream(
         self,
@@ -168,17 +198,16 @@ class Corpus(tf.Module):
             # What is loaded in one tf.compat.v1 graph cannot be used in another, or eagerly.
             scope = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
             if self._loaded is None or scope is not self._loaded_in:
-                manifest = self._version.manifest
-                self._version.check_graph()
-                graph = Graph(self._version.path, manifest.spec, manifest.fields)
+                graph = graph_of(self._version)
                 self._loaded, self._loaded_in = (graph, Transform(self._version, graph)), scope
         return self._loaded
 
-    def _lanes(self, batching: Batching, host: Host) -> list[Lane]:
-        if self._version.manifest.spec.analyze_only:
-            raise InputError(
-                f"{self._version.root} was built with --analyze-only and holds no records: "
-                "read its input with `stream`, or build it again without that option."
-            )
-        self._version.check_counts()
-        return lanes_of(self._version.manifest.buckets(self._split), batching, host)
+    def _raw_graph(self, version: Version) -> Graph | None:
+        if version.manifest.spec.store != "raw":
+            return None
+        return self._load()[0] if version is self._version else graph_of(version)
+
+
+def graph_of(version: Version) -> Graph:
+    version.check_graph()
+    return Graph(version.path, version.manifest.spec, version.manifest.fields)

@@ -1,6 +1,7 @@
 """The reader's arguments, checked."""
 
 import operator
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -11,6 +12,7 @@ import numpy as np
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.planning.buckets import batch_size_for
 
+Path = str | os.PathLike[str]
 Padding = Literal["bucket", "longest"]
 
 
@@ -55,12 +57,20 @@ class Passes:
     seed: int
     epochs: int | None
     start_step: int = 0
+    steps: int | None = None
 
     def __post_init__(self) -> None:
         _check("seed", self.seed, 0)
         _check("start_step", self.start_step, 0)
         if self.epochs is not None:
             _check("epochs", self.epochs, 1)
+        if self.steps is not None:
+            _check("steps", self.steps, 1)
+
+    @property
+    def order(self) -> int | None:
+        """The seed, if it has any effect."""
+        return int(self.seed) if self.shuffle else None
 
 
 @dataclass(frozen=True)
@@ -74,6 +84,12 @@ class Host:
             case (index, count) if _whole(index, 0) and _whole(count, index + 1):
                 return Host(int(index), int(count))
         raise InputError(f"shard must be (i, n) with 0 <= i < n, not {shard!r}.")
+
+    def unserved(self, examples: int) -> InputError:
+        return InputError(
+            f"Host {self.index} of {self.count} gets none of the {examples} examples, so it "
+            'cannot go on for ever: use fewer hosts, or padding="bucket".'
+        )
 
 
 def restored(name: str, value: object) -> int:

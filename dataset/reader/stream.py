@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.reader.collate import Batch, Collator, common
+from lengthwise.dataset.reader.keys import Keys
 from lengthwise.dataset.reader.options import Batching, Passes
 from lengthwise.dataset.reader.pools import Group, Groups, Pool
 from lengthwise.transforms import storage
@@ -59,7 +60,7 @@ def streamed(
     }
     same = groups.complete or batching.batch_size
     size = common([group.size for group in groups.planned]) if same else None
-    collator = Collator(manifest, batching.padding, next_token, size, lengths)
+    collator = Collator(Keys([manifest], batching.padding, next_token), size, lengths)
     specs = {key: tensor_spec(type_) for key, type_ in row_types(fields, manifest.spec).items()}
 
     def generate() -> Iterator[tuple[Any, ...]]:

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from lengthwise.dataset.layout import Version
-from lengthwise.dataset.reader.columns import padding_id
+from lengthwise.dataset.reader.keys import padding_id
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import EXAMPLE_MASK, Field, inputs_of

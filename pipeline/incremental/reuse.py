@@ -16,6 +16,7 @@ from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.formats.sources import Source
 from lengthwise.transforms.planning.buckets import Plan, Planner
+from lengthwise.transforms.rows import token_types
 from lengthwise.transforms.spec import TRAIN, Spec
 from lengthwise.transforms.tokenizers import TOKENIZER_VERSION
 from lengthwise.transforms.vocabulary import ASSETS
@@ -74,6 +75,10 @@ def is_stale(
     # A last shape that only grew takes nothing from the others, but some of the overflow.
     overflows = len(plan.shapes) in segment.tally.examples
     if job.refresh and plan.shapes != job.refresh.plan.shapes and (overflows or not plan.kept):
+        return True
+    grown = [found.vocabulary for found in vocabularies]
+    before, now = (token_types(job.fields, each, job.spec) for each in (job.vocabularies, grown))
+    if before != now:
         return True
     for prior, found in zip(job.priors, vocabularies, strict=True):
         could_know_more = found.revived if segment.split == TRAIN else found.added > 0

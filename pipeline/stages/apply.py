@@ -18,6 +18,7 @@ from lengthwise.pipeline.stages.spill import spill
 from lengthwise.pipeline.stages.stage import Stage, step
 from lengthwise.transforms import storage
 from lengthwise.transforms.graph.apply import Graph
+from lengthwise.transforms.rows import token_types
 from lengthwise.transforms.selection import Selection
 from lengthwise.transforms.tally import Drop, Tally
 
@@ -32,7 +33,7 @@ class Apply(Stage):
 
     def expand(self, findings: beam.PCollection) -> Any:
         tasks = findings | "ListParts" >> beam.Map(self._parts) | ListTasks(self.job, "Transform")
-        graph = AsSingleton(findings | "Graph" >> beam.Map(lambda found: found.graph))
+        graph = AsSingleton(findings | "Graph" >> beam.Map(self._saved))
         apply = beam.FlatMap(self._apply, graph).with_outputs("receipts", main="spills")
         applied = tasks | "ApplyGraph" >> apply
         return applied.spills, applied.receipts
@@ -40,9 +41,13 @@ class Apply(Stage):
     def _parts(self, findings: Findings) -> frozenset[int]:
         return frozenset(p.key for s, p in self.job.draft.parts() if s.key in findings.to_write)
 
+    def _saved(self, findings: Findings) -> tuple[str, dict[str, str]]:
+        vocabularies = [found.vocabulary for found in findings.vocabularies]
+        return findings.graph, token_types(self.job.fields, vocabularies, self.job.spec)
+
     @step
-    def _apply(self, task: Task, folder: str) -> Iterator[Any]:
-        job, spec = self.job, self.job.spec
+    def _apply(self, task: Task, graph_and_types: tuple[str, dict[str, str]]) -> Iterator[Any]:
+        job, spec, (folder, types) = self.job, self.job.spec, graph_and_types
         reject_files: list[str] = []
         self._graph = graph = self._shared.acquire(lambda: Graph(folder, spec, job.fields))
         prefix = self.workspace.temporary("records", f"{task.part}-{task.span[0]}")
@@ -58,7 +63,7 @@ class Apply(Stage):
         for index, (batch, examples) in enumerate(selected):
             place = task.part, task.span[0], index
             random = np.random.default_rng([spec.seed, *place]) if spec.shuffle else None
-            for bucket, found in spill(examples, f"{prefix}-{index}", place, random):
+            for bucket, found in spill(examples, types, f"{prefix}-{index}", place, random):
                 yield (task.segment, bucket), found
             monitor.progress(self.workspace, "Transform", done=batch.size)
         _count(selection.tally)

@@ -1,6 +1,6 @@
 """Examples on their way to a shard: scratch files of small Arrow batches, not encoded yet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -40,10 +40,14 @@ class Spill(NamedTuple):
 
 
 def spill(
-    examples: Examples, path: str, place: tuple[int, ...], random: np.random.Generator | None
+    examples: Examples,
+    types: Mapping[str, str],
+    path: str,
+    place: tuple[int, ...],
+    random: np.random.Generator | None,
 ) -> Iterator[tuple[int, Spill]]:
     """Writes one file, and gives each bucket's spill in it."""
-    table = narrowed(pa.record_batch(examples.columns))
+    table = narrowed(pa.record_batch(examples.columns), types)
     order = random.permutation(len(table)) if random else np.arange(len(table))
     buckets = examples.buckets.astype(np.min_scalar_type(examples.buckets.max(initial=0)))
     table = table.take(order[np.argsort(buckets[order], kind="stable")])
@@ -63,9 +67,12 @@ def spill(
     yield from spills
 
 
-def narrowed(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """With its lists of ids as int32, which every id fits."""
-    types = {pa.large_list(pa.int64()): pa.large_list(pa.int32())}
-    return pa.record_batch(
-        [c.cast(types.get(c.type, c.type), safe=False) for c in batch.columns], batch.schema.names
-    )
+def narrowed(batch: pa.RecordBatch, types: Mapping[str, str] = {}) -> pa.RecordBatch:
+    """With its lists of ids as int32, which every id fits, or as `types` has them by name."""
+    columns = {
+        name: column.cast(pa.large_list(pa.type_for_alias(types.get(name, "int32"))), safe=False)
+        if column.type == pa.large_list(pa.int64())
+        else column
+        for name, column in zip(batch.schema.names, batch.columns, strict=True)
+    }
+    return pa.record_batch(columns)

@@ -15,11 +15,11 @@ from lengthwise.pipeline.partition import grouped
 from lengthwise.pipeline.stages.spill import Spill
 from lengthwise.pipeline.stages.stage import Spread, Stage, step
 from lengthwise.transforms import storage
-from lengthwise.transforms.rows import packed
+from lengthwise.transforms.rows import packed, token_types
 from lengthwise.transforms.spec import stored_fields
 
 SHARD_BYTES = 32 << 20
-BLOCK_BYTES = 16 << 10
+BLOCK_BYTES = 4 << 10
 MAX_BLOCKS = 256
 
 _ENCODED_AT_ONCE = 1 << 20
@@ -75,6 +75,9 @@ class Write(Stage):
         random = np.random.default_rng([spec.seed, key, bucket, number]) if spec.shuffle else None
         if spec.pack:  # A shard is a random sample of its segment, so it packs about as well.
             rows, most = packed(rows, stored_fields(self.job.fields, spec), spec, random)
+            for name in token_types(self.job.fields, (), spec):  # The spills have their types.
+                at = rows.schema.get_field_index(name)
+                rows = rows.set_column(at, name, encoding.strings(rows[name]))
         elif random:
             rows = rows.take(random.permutation(len(rows)))
         step = max(1, len(rows) * _ENCODED_AT_ONCE // rows.nbytes)

@@ -52,6 +52,7 @@ KINDS = {
 KeepType = Literal["string", "int64", "float32", "float64"]
 
 EXAMPLE_MASK = "example_mask"
+CORPUS_INDEX = "corpus_index"
 RESERVED_KEYS = ("bucket", "row_mask", "example_id")
 
 

@@ -33,5 +33,8 @@ class Bytes(Text):
 
         return byte_rows(stored)
 
+    def typed_array(self, padded: Any) -> Any:
+        return padded
+
     def shown(self, stored: bytes) -> str:
         return stored.decode(errors="backslashreplace")

@@ -63,6 +63,10 @@ class Codec:
 
         return tf.cast(stored, tf.int32)
 
+    def typed_array(self, padded: Any) -> Any:
+        """The same for a NumPy array, which is padded already."""
+        return padded.astype(np.int32, copy=False)
+
     def shown(self, stored: Any) -> Any:
         """One stored Python value for people to read, in a field with no vocabulary."""
         return stored

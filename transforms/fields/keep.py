@@ -88,6 +88,9 @@ class Keep(Codec):
             return stored
         return tf.ragged.map_flat_values(tf.bitcast, stored, tf.float64)
 
+    def typed_array(self, padded: Any) -> Any:
+        return padded.view(np.float64) if self.field.dtype == "float64" else padded
+
     def shown(self, stored: Any) -> Any:
         if self.field.dtype == "float64":
             return float(np.int64(stored).view(np.float64))

@@ -10,7 +10,12 @@ class LossMask(SequenceCodec):
     marks = 0, 1
 
     def typed(self, stored: Any) -> Any:
-        return stored > 0
+        import tensorflow as tf
+
+        return tf.cast(stored, tf.bool)
+
+    def typed_array(self, padded: Any) -> Any:
+        return padded > 0
 
     def valid_ids(self) -> range:
         return range(2)

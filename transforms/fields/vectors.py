@@ -75,6 +75,9 @@ class Vectors(SequenceCodec):
         width = self.field.width
         return ragged(tf.reshape(stored.values, [-1, width]), stored.row_splits // width)
 
+    def typed_array(self, padded: Any) -> Any:
+        return padded
+
     def shown(self, stored: list[float]) -> list[list[float]]:
         width = self.field.width
         return [stored[at : at + width] for at in range(0, len(stored), width)]

@@ -1,4 +1,4 @@
-"""The order of a split's rows. Format 1 was released with it, so for that format it is fixed.
+"""The order of format 1's rows.
 
 In each epoch a bucket's blocks are permuted, each host takes one stretch of the rows so laid out,
 and windows of that stretch are shuffled. The epoch is cut into rounds, each of which holds every

@@ -1,0 +1,1 @@
+"""The reader that gives NumPy arrays, with no TensorFlow."""

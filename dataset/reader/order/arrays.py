@@ -1,0 +1,44 @@
+"""What the order needs of an array library, beside its operators. All values are int64."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = Any
+"""A number or a vector, of NumPy or of TensorFlow."""
+
+
+class Arrays(NamedTuple):
+    constant: Callable[[Any], Array]
+    arange: Callable[[Array, Array], Array]
+    size: Callable[[Array], Array]
+    cumsum: Callable[[Array], Array]
+    minimum: Callable[[Array, Array], Array]
+    maximum: Callable[[Array, Array], Array]
+    right_shift: Callable[[Array, int], Array]
+    take: Callable[[Array, Array], Array]
+    nonzero: Callable[[Array], Array]
+    argsort: Callable[[Array], Array]
+    """Stable."""
+    searchsorted: Callable[[Array, Array], Array]
+    """How many of the first vector's values are no greater than each of the second's."""
+    marks: Callable[[Array, Array], Array]
+    """A vector of the given size that has 1 at the given indices, and 0 elsewhere."""
+
+
+NUMPY = Arrays(
+    constant=partial(np.asarray, dtype=np.int64),
+    arange=partial(np.arange, dtype=np.int64),
+    size=len,
+    cumsum=np.cumsum,
+    minimum=np.minimum,
+    maximum=np.maximum,
+    right_shift=np.right_shift,
+    take=lambda values, indices: np.take(values, indices).astype(np.int64, copy=False),
+    nonzero=np.flatnonzero,
+    argsort=partial(np.argsort, kind="stable"),
+    searchsorted=partial(np.searchsorted, side="right"),
+    marks=lambda indices, size: np.minimum(np.bincount(indices, minlength=size), 1),
+)

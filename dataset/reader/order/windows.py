@@ -1,0 +1,141 @@
+"""A bucket's sequence of rows in an epoch, and which blocks a host needs for its part of it.
+
+The blocks are permuted and laid end to end, and that layout is cut into windows. Each window's rows
+come in the order of `spread`, so a step's rows lie evenly over the window, whatever their number.
+A host takes those in its own stretch of the layout, and so reads few blocks that another does.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lengthwise.dataset.reader.options import Host
+from lengthwise.dataset.reader.order import hosts, shuffles
+from lengthwise.dataset.reader.order.arrays import Array, Arrays
+from lengthwise.dataset.reader.table import Table
+
+WINDOW_BLOCKS = 64, 1024
+"""A window spans at least the first number of blocks. A large dataset's span up to the second."""
+
+
+class Extent(NamedTuple):
+    """What one bucket has on disk."""
+
+    bucket: Array
+    rows: Array
+    first_block: Array
+    blocks: Array
+    block_room: Array
+    """The least power of two that is no less than `blocks`."""
+    window: Array
+    """In rows, a power of two."""
+
+    @staticmethod
+    def of(bucket: int, rows: int, blocks: range, all_blocks: int, buckets: int) -> "Extent":
+        """All the buckets' windows are in memory at once, and more hosts need wider ones."""
+        least, most = WINDOW_BLOCKS
+        spanned = max(least, min(max(2 * least, all_blocks // 256), most) // buckets)
+        window = _power_of_two(min(rows, -(-spanned * rows // len(blocks))))
+        return Extent(bucket, rows, blocks.start, len(blocks), _power_of_two(len(blocks)), window)
+
+
+class Layout(NamedTuple):
+    blocks: Array
+    ends: Array
+    """The rows up to the end of each block."""
+    pattern: Array
+    """Where in a window each of its rows is taken from."""
+
+
+class Cut(NamedTuple):
+    """For each position: where its step's rows start and end, and the first one's `hosts` turn."""
+
+    start: Array
+    end: Array
+    turn: Array
+
+
+class Stretch(NamedTuple):
+    """The positions that a run takes of one epoch's sequence, and how its steps cut them."""
+
+    epoch: Array
+    start: Array
+    end: Array
+    most: Array
+    """No step takes more."""
+    cut: Callable[[Array], Cut]
+
+    @staticmethod
+    def even(xp: Arrays, epoch: Array, start: Array, end: Array, size: Array) -> "Stretch":
+        def cut(positions: Array) -> Cut:
+            first = positions - (positions - start) % size
+            return Cut(first, xp.minimum(first + size, end), xp.constant(0))
+
+        return Stretch(epoch, start, end, size, cut)
+
+
+class Windows(NamedTuple):
+    xp: Arrays
+    table: Table
+    extent: Extent
+    seed: int | None
+    """None keeps the order on disk."""
+    host: Host
+    stretch: Stretch
+
+    def numbers(self) -> tuple[Array, Array]:
+        """Of the first window that the stretch meets, and of the one after its last."""
+        start, end, size = self.stretch.start, self.stretch.end, self.extent.window
+        first = start // size
+        return first, first + self.xp.minimum(-(-end // size) - first, end - start)
+
+    def layout(self) -> Layout:
+        xp, extent = self.xp, self.extent
+        if self.seed is None:
+            blocks, pattern = xp.arange(0, extent.blocks), xp.arange(0, extent.window)
+        else:
+            place = xp, self.seed, self.stretch.epoch, extent.bucket
+            # Any few blocks in a row come evenly from all over the bucket, old segments and new.
+            blocks = shuffles.spread(xp, extent.block_room, shuffles.key(*place, shuffles.BLOCKS))
+            blocks = shuffles.ranks(xp, blocks[: extent.blocks], extent.block_room)
+            pattern = shuffles.spread(xp, extent.window, shuffles.key(*place, shuffles.ROWS))
+        blocks += extent.first_block
+        return Layout(blocks, xp.cumsum(self.table.describe(xp, blocks).rows), pattern)
+
+    def window(self, layout: Layout, number: Array) -> tuple[Array, Array]:
+        """The blocks for the host to read, and the indices of its rows among all of theirs."""
+        xp, size = self.xp, self.extent.window
+        origin = number * size
+        filled = xp.minimum(size, self.extent.rows - origin)
+        start = xp.maximum(origin, self.stretch.start)
+        positions = self._own(layout, start, xp.minimum(origin + filled, self.stretch.end))
+        pattern = shuffles.ranks(xp, layout.pattern[:filled], size)
+        places = origin + xp.take(pattern, positions - origin)
+
+        met = xp.searchsorted(layout.ends, origin + xp.arange(0, 2) * (filled - 1))
+        blocks, ends = layout.blocks[met[0] : met[1] + 1], layout.ends[met[0] : met[1] + 1]
+        holders = xp.searchsorted(ends, places)
+        needed = xp.marks(holders, xp.size(blocks))
+        moved = xp.cumsum(self.table.describe(xp, blocks).rows * needed) - ends
+        return xp.take(blocks, xp.nonzero(needed)), places + xp.take(moved, holders)
+
+    def _own(self, layout: Layout, start: Array, end: Array) -> Array:
+        """The host's positions from `start` to `end`, step by step."""
+        xp, host, stretch, size = self.xp, self.host, self.stretch, self.extent.window
+        if host.count == 1:
+            return xp.arange(start, end)
+        positions = xp.arange(
+            xp.maximum(start - stretch.most, stretch.start),
+            xp.minimum(end + stretch.most, stretch.end),
+        )
+        cut = stretch.cut(positions)
+        dealt = cut.turn, cut.end - cut.start
+        ranks = positions - cut.start - hosts.before(xp, host, *dealt)
+        if self.seed is not None:
+            places = (cut.start - start) * size + xp.take(layout.pattern, positions & size - 1)
+            positions = xp.take(positions, xp.argsort(places))
+        own = (ranks >= 0) & (ranks < hosts.share(xp, host, *dealt))
+        return xp.take(positions, xp.nonzero(own & (positions >= start) & (positions < end)))
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
