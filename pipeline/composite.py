@@ -9,6 +9,7 @@ from typing import Any
 import apache_beam as beam
 
 from lengthwise.dataset import commit
+from lengthwise.pipeline import like
 from lengthwise.pipeline.dag import Dag
 from lengthwise.pipeline.job import Job, check_extras
 from lengthwise.pipeline.partition import partition
@@ -41,7 +42,7 @@ class Build(beam.PTransform):
 
     def __init__(self, spec: Spec, example: Record | None = None) -> None:
         super().__init__()
-        self._spec, self._example = anchored(spec), example
+        self._spec, self._example = like.completed(anchored(spec)), example
 
     def expand(self, records: beam.PCollection | beam.pvalue.PBegin) -> beam.PCollection:
         spec = self._spec

@@ -9,7 +9,9 @@ from typing import Any
 
 from lengthwise.dataset import checksums, index
 from lengthwise.dataset.index import Inputs
+from lengthwise.dataset.layout import open_version
 from lengthwise.dataset.manifest import Listing, Part, Segment
+from lengthwise.pipeline import like
 from lengthwise.pipeline.incremental.options import RefreshOptions
 from lengthwise.pipeline.partition import Partition
 from lengthwise.pipeline.workspace import Workspace
@@ -75,6 +77,8 @@ class Job:
     priors: tuple[Prior, ...]
     planner: Planner
     refresh: Refresh | None = None
+    shapes_of: Plan | None = None
+    """Another dataset's, whose shapes are to be kept."""
     assets: dict[str, bytes] = field(default_factory=_Unsent)
     """The files that the graph starts from, by name. Only the launcher has them in memory."""
     saved_first: bool = True
@@ -85,8 +89,12 @@ class Job:
         """A build from nothing."""
         priors, assets = [], _Unsent()
         caps = caps_of(spec, [field.name for field in fields if field.is_sequence])
+        other = open_version(spec.like) if spec.like else None
         for vocabulary in vocabularies_of(spec, fields):
-            if vocabulary.tokenizer and (ready := spec.vocab_file or spec.tokenizer_file):
+            if other:
+                vocabulary, files = like.adopted(other, vocabulary, spec)
+                assets |= files
+            elif vocabulary.tokenizer and (ready := spec.vocab_file or spec.tokenizer_file):
                 vocabulary, files = vocabulary.implementation(spec).read(ready)
                 assets |= files
             markers = len(vocabulary.pair_template) - 2
@@ -94,7 +102,8 @@ class Job:
                 raise InputError(f"A pair needs room for two tokens beside its {markers} markers.")
             policy: Policy = "frozen" if vocabulary.name in assets else "rebuild"
             priors.append(prior_of(vocabulary, policy, spec))
-        return Job(spec, tuple(fields), workspace, tuple(priors), Planner(spec), None, assets)
+        plan = other and like.plan_of(other, spec, sum(field.is_sequence for field in fields))
+        return Job(spec, tuple(fields), workspace, tuple(priors), Planner(spec), None, plan, assets)
 
     @property
     def vocabularies(self) -> list[Vocabulary]:

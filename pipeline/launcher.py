@@ -44,11 +44,12 @@ class Runner:
 
 def run_build(spec: Spec, runner: Runner) -> int:
     """Gives the number of the version that is published."""
+    from lengthwise.pipeline import like
     from lengthwise.pipeline.job import Job, check_extras
     from lengthwise.pipeline.partition import partition
     from lengthwise.transforms.formats.probing import probe
 
-    spec = anchored(spec)
+    spec = like.completed(anchored(spec))
     runner.check(spec)
     check_extras(spec)
     commit.check_ownership(spec.output)

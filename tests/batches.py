@@ -4,10 +4,21 @@ import numpy as np
 
 
 def listed(dataset):
-    return [
-        {key: value.tolist() for key, value in batch.items()}
-        for batch in dataset.as_numpy_iterator()
-    ]
+    return [{key: value.tolist() for key, value in batch.items()} for batch in arrays(dataset)]
+
+
+def arrays(reader):
+    """Of a tf.data.Dataset or of a Loader."""
+    return getattr(reader, "as_numpy_iterator", reader.__iter__)()
+
+
+def assert_same(loader, dataset):
+    """In keys, types, shapes and values."""
+    ours, theirs = list(loader), list(dataset.as_numpy_iterator())
+    assert len(ours) == len(theirs) == len(loader) == len(dataset) > 0
+    for one, other in zip(ours, theirs, strict=True):
+        np.testing.assert_equal(one, other)
+        assert all((v.dtype, v.shape) == (other[k].dtype, other[k].shape) for k, v in one.items())
 
 
 def real(batches, key):

@@ -23,6 +23,12 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session")
+def service():
+    """The value of a variable that `.ci/services` sets."""
+    return lambda name: os.environ.get(name) or pytest.skip(f"{name} is unset: source .ci/services")
+
+
+@pytest.fixture(scope="session")
 def built(tmp_path_factory):
     """`built({name: content}, **spec)` gives a dataset's folder, built once for equal arguments.
 

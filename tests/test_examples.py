@@ -1,6 +1,5 @@
 """Each example runs as a script, and those that train also learn."""
 
-import importlib.util
 import os
 import re
 import subprocess
@@ -13,10 +12,10 @@ from support import lines
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def run(name, *arguments):
+def run(name, *arguments, python=sys.executable):
     # A build in this process has chosen Keras 2 for it, and a user's process starts with Keras 3.
     environment = {key: value for key, value in os.environ.items() if key != "TF_USE_LEGACY_KERAS"}
-    command = [sys.executable, EXAMPLES / f"{name}.py", *arguments]
+    command = [python, EXAMPLES / f"{name}.py", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -73,10 +72,8 @@ def test_vector_sequences():
 
 @pytest.mark.parametrize("framework", ["jax", "torch"])
 @pytest.mark.slow
-def test_loops_over_numpy_batches(built, framework):
-    if not importlib.util.find_spec(framework):
-        pytest.skip(f"{framework} is not installed")
-    first, _, last = losses(
-        run(f"{framework}_loop", built({"a.txt": lines(counting(1500))}, buckets=2))
-    )
+def test_loops_over_numpy_batches(built, service, framework):
+    python = service("LENGTHWISE_TEST_TORCH") if framework == "torch" else sys.executable
+    dataset = built({"a.txt": lines(counting(1500))}, buckets=2)
+    first, _, last = losses(run(f"{framework}_loop", dataset, python=python))
     assert last < min(first, 0.5)

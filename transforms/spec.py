@@ -95,6 +95,9 @@ class Spec(PlanOptions):
     tokenizer_file: Location | None = option(
         None, "a Hugging Face tokenizer.json, a model's folder, or hf://ORG/MODEL", "PATH"
     )
+    like: Location | None = option(
+        None, "take that dataset's tokenizer, ids and shapes, so that the two can be mixed", "DATASET"
+    )
     special_tokens: bool = option(False, "take text that spells a special token for that token")
     chat_template: Location | None = option(None, "a Jinja file, in place of the model's", "FILE")
     lowercase: bool = option(False, "lower-case the text first")
@@ -113,6 +116,10 @@ class Spec(PlanOptions):
     shuffle: bool = option(True, "keep the input's order within each bucket")
     analyze_only: bool = option(False, "publish the graph, vocabulary and plan with no records")
     sample: PositiveInt | None = option(None, "with --analyze-only, read about N records", "N")
+
+    @property
+    def is_partial(self) -> bool:
+        return self.like is not None
 
     @model_validator(mode="after")
     def _check_inputs(self) -> Self:
@@ -189,7 +196,7 @@ class Spec(PlanOptions):
                 f"--tokenizer {self.tokenizer} takes no --vocab-file and changes no text, and its "
                 "bytes and reserved tokens need a --vocab-size of at least 260"
             )
-        if not self.tokenizer_file and (self.chat or self.special_tokens):
+        if not (self.tokenizer_file or self.is_partial) and (self.chat or self.special_tokens):
             raise ValueError("--chat and --special-tokens need --tokenizer-file")
         if self.tokenizer_file and not any(field.is_text for field in fields_of(self)):
             raise ValueError("--tokenizer-file needs a field of text")
@@ -274,6 +281,7 @@ def anchored(spec: Spec) -> Spec:
             "split": tuple(map(named, spec.split)),
             "vocab_file": spec.vocab_file and storage.absolute(spec.vocab_file),
             "tokenizer_file": spec.tokenizer_file and storage.absolute(spec.tokenizer_file),
+            "like": spec.like and storage.absolute(spec.like),
             "chat_template": spec.chat_template and storage.absolute(spec.chat_template),
             "cost": spec.cost if is_named else storage.absolute(spec.cost),
         }

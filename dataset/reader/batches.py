@@ -31,7 +31,7 @@ _CHOSEN_AT_ONCE = 1024
 
 
 def batches(run: Run, keys: Keys, graphs: Sequence[Graph | None], epochs: int | None) -> Dataset:
-    """`graphs` has, for each corpus, the one to apply to its records. `epochs` is for a lone one."""
+    """`graphs` has any to apply to each corpus's records. A mixture has no `epochs`."""
     feeds = list(map(partial(_Feed, keys), run.sources, graphs))
 
     def build() -> Dataset:

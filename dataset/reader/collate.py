@@ -64,8 +64,8 @@ class Collator:
     def _sequence(self, owner: Field, columns: Columns, rows: tf.Tensor, planned: Any) -> Batch:
         """A sequence field, and all that has a value for each of its tokens."""
         keys, names = self._keys, owner.packed_keys
-        own = {f: columns[f.key] for f in keys.fields if keys.owners.get(f.key) == owner}
-        own = {f: c if isinstance(c, Tokens) else f.codec.typed(c) for f, c in own.items()}
+        own = {f: columns.get(f.key) for f in keys.fields if keys.owners.get(f.key) == owner}
+        own = {f: c if isinstance(c, Tokens | None) else f.codec.typed(c) for f, c in own.items()}
         if keys.most and names.lengths in columns:
             each = self._by_example(tf.cast(columns[names.lengths], tf.int32), rows)
             lengths = tf.reduce_sum(each, 1)
@@ -82,7 +82,9 @@ class Collator:
             flat[EXAMPLE_MASK] = each > 0
         for field, column in own.items():
             padding = keys.padding[field.key]
-            if isinstance(column, Tokens):
+            if column is None:  # Plain text among chats is all learnt.
+                flat[field.key] = tf.sequence_mask(lengths, length)
+            elif isinstance(column, Tokens):
                 values = field.codec.typed(column.padded(rows, length))
                 real = flat[names.segments] > 0
                 flat[field.key] = tf.where(real, values, padding) if padding else values

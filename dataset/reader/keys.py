@@ -21,8 +21,8 @@ class Keys:
     def __init__(
         self, manifests: Sequence[Manifest], padding: Padding, next_token: str | None
     ) -> None:
-        """Of one dataset, or of a mixture's. If any is packed, all their rows look so."""
-        self.fields = manifests[0].stored_fields
+        """Of one dataset, or of a mixture's. If any is packed or masked, all their rows look so."""
+        self.fields = max((manifest.stored_fields for manifest in manifests), key=len)
         self.sequences = [field for field in self.fields if field.is_sequence]
         self.longest = padding == "longest"
         self.most = max((m.most_per_row for m in manifests if m.plan.packed), default=None)

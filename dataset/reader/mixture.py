@@ -31,13 +31,13 @@ class MixedRun(Run):
     @cached_property
     def by_row(self) -> bool:
         """Whether the corpora share batches, as those of one shape do. Others take turns."""
+        manifests = [source.split.version.manifest for source in self.sources]
         kinds = {
-            (lane.shape, (*manifest.token_types.values(),), bool(manifest.plan.packed))
-            for source in self.sources
-            for manifest in [source.split.version.manifest]
+            (lane.shape, len(manifest.fields), not manifest.plan.packed, *manifest.token_types.values())
+            for source, manifest in zip(self.sources, manifests, strict=True)
             for lane in source.lanes
         }
-        raw = any(source.split.version.manifest.spec.store == "raw" for source in self.sources)
+        raw = any(manifest.spec.store == "raw" for manifest in manifests)
         return len(kinds) == 1 and all(len(s.lanes) == 1 for s in self.sources) and not raw
 
     @cached_property
@@ -127,7 +127,8 @@ def _weights(weights: Weights, paths: Sequence[Path]) -> list[Fraction]:
 
 def _check_alike(versions: Sequence[Version]) -> None:
     def keys(version: Version) -> list[Any]:
-        return [(f.key, f.width, f.dtype) for f in version.manifest.stored_fields]
+        fields = version.manifest.stored_fields
+        return [(f.key, f.width, f.dtype) for f in fields if f.kind != "loss_mask"]
 
     first = versions[0]
     for other in versions[1:]:
@@ -137,6 +138,9 @@ def _check_alike(versions: Sequence[Version]) -> None:
                 f"{first.root} and {other.root} cannot be mixed, since their fields differ in name "
                 f"or type ({a}; {b}): build one again with --like {first.root}."
             )
+    masks = [{f.key for f in v.manifest.fields if f.kind == "loss_mask"} for v in versions]
+    if set().union(*masks) not in masks:
+        raise InputError("Datasets cannot be mixed that have loss masks on different fields.")
     for field in first.manifest.fields:
         if field.key == CORPUS_INDEX:
             raise InputError(f"A mixture's {CORPUS_INDEX} would hide the field of that name.")

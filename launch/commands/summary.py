@@ -83,7 +83,7 @@ def _rows(manifest: Manifest) -> None:
 
 
 def _vocabularies(manifest: Manifest) -> None:
-    tally = manifest.tally(TRAIN)
+    tally, spec = manifest.tally(TRAIN), manifest.spec
     for vocabulary in manifest.vocabularies:
         names = ", ".join(vocabulary.fields)
         if not vocabulary.tokenizer:
@@ -97,7 +97,7 @@ def _vocabularies(manifest: Manifest) -> None:
         _line("Vocabulary", text)
         if vocabulary.outside:
             _line("", f"the graph cannot hold this tokenizer, since {vocabulary.outside}")
-        elif vocabulary.frozen and not (manifest.spec.vocab_file or vocabulary.assets):
+        elif vocabulary.frozen and not (spec.vocab_file or spec.like or vocabulary.assets):
             _line("", "frozen: new tokens are <unk>, until a refresh with --vocab append")
 
 

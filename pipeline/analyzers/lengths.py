@@ -64,7 +64,9 @@ class PlanShapes(Stage):
             histogram = self._merge(
                 [histogram, *(Histogram.restore(self._fields, d) for d in loaded)]
             )
-        if histogram.examples and job.refresh:
+        if histogram.examples and job.shapes_of:
+            plan = job.planner.replan(histogram, job.shapes_of, 1)
+        elif histogram.examples and job.refresh:
             plan = job.planner.replan(histogram, job.refresh.plan, job.refresh.options.replan_above)
         elif histogram.examples:
             plan = job.planner.plan(histogram)

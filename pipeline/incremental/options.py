@@ -29,8 +29,8 @@ class RefreshOptions(BaseModel):
 
     def policy(self, vocabulary: Vocabulary, spec: Spec) -> Policy:
         if not vocabulary.tokenizer:
-            return self.vocab or "append"
-        if spec.vocab_file or spec.tokenizer_file:
+            return self.vocab or ("frozen" if spec.like and vocabulary.frozen else "append")
+        if spec.vocab_file or spec.tokenizer_file or spec.like:
             return "frozen"
         if vocabulary.assets and self.vocab == "append":
             raise InputError("Merges cannot be appended to; --vocab rebuild learns them anew.")

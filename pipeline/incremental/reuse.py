@@ -59,7 +59,8 @@ def refresh_job(
         for found, policy in policies.items()
     )
     refresh = Refresh(manifest.version, manifest.plan, manifest.tally(TRAIN).read, options)
-    job = Job(spec, manifest.fields, workspace, priors, Planner(spec), refresh)
+    shapes_of = manifest.plan if spec.like else None
+    job = Job(spec, manifest.fields, workspace, priors, Planner(spec), refresh, shapes_of)
     for file in manifest.graph:
         if file.path.startswith(f"{ASSETS}/"):
             job.assets[file.path.removeprefix(f"{ASSETS}/")] = earlier.read(file.path)

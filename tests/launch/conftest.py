@@ -1,7 +1,6 @@
 """What `.ci/services` provides, and a mock of Cloud Storage."""
 
 import json
-import os
 import shutil
 import uuid
 from pathlib import Path
@@ -11,22 +10,18 @@ import clouds
 import pytest
 
 
-def service(variable):
-    return os.environ.get(variable) or pytest.skip(f"{variable} is unset: source .ci/services")
-
-
 @pytest.fixture(scope="session")
-def flink_master():
+def flink_master(service):
     return service("LENGTHWISE_TEST_FLINK")
 
 
 @pytest.fixture(scope="session")
-def installed_python():
+def installed_python(service):
     return Path(service("LENGTHWISE_TEST_PYTHON"))
 
 
 @pytest.fixture(scope="session")
-def tool():
+def tool(service):
     def find(name):
         return shutil.which(name) or Path(service("LENGTHWISE_TEST_TOOLS"), name)
 

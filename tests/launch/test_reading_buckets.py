@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 import tensorflow as tf
+from batches import listed
 from support import inspect, lines, sentences
 
-from lengthwise.dataset import DamagedError, load, ranges
+from lengthwise.dataset import DamagedError, Loader, load, ranges
 from lengthwise.launch import cli
 
 
@@ -40,8 +41,19 @@ def read(root, **options):
 
 def test_hosts_get_the_local_batches_and_download_the_dataset_once(gcs, local, remote):
     for host in range(3):
-        assert read(remote, shard=(host, 3)) == read(local, shard=(host, 3))
+        options = {"batch_size": 100, "seed": 3, "shard": (host, 3)}
+        assert read(remote, shard=(host, 3)) == listed(Loader(local, **options))
     assert size(local) <= gcs.downloaded(remote) <= 1.2 * size(local)
+
+
+def test_the_loader_gets_the_local_batches_through_passing_faults(gcs, local, remote):
+    for status in (503, 429, 500):
+        gcs.fail("tfrecord", status, times=1)
+    assert listed(Loader(remote, batch_size=100)) == listed(Loader(local, batch_size=100))
+    loader, path = Loader(remote, batch_size=100), shards(remote)[1]
+    gcs.put(path, gcs.delete(path)[::-1])
+    with pytest.raises(DamagedError, match=re.escape(path)):
+        list(loader)
 
 
 def test_a_resumed_reader_gets_the_local_batches_through_passing_faults(gcs, local, remote):
@@ -91,9 +103,9 @@ def test_any_flipped_bit_in_a_block_is_found(tmp_path):
             writer.write(record)
     data = Path(path).read_bytes()
     block = ranges.Block(path, 0, len(data), 3)
-    _, starts, sizes = ranges.split(block, data)
+    _, starts, sizes = ranges.read([block])
     assert [data[at : at + n] for at, n in zip(starts, sizes, strict=True)] == records
     for bit in range(8 * len(data)):
-        flipped = (int.from_bytes(data) ^ 1 << bit).to_bytes(len(data))
+        Path(path).write_bytes((int.from_bytes(data) ^ 1 << bit).to_bytes(len(data)))
         with pytest.raises(DamagedError, match=re.escape(path)):
-            ranges.split(block, flipped)
+            ranges.read([block])

@@ -22,7 +22,7 @@ class Collator:
     def __init__(self, manifest: Manifest, keys: Keys, bucket: int, shape: Sequence[int]) -> None:
         self._keys, self._bucket, self._tokens = keys, bucket, manifest.token_types
         self._lengths = dict(zip(keys.sequences, shape, strict=True))
-        self.features = list(row_types(keys.fields, manifest.spec))
+        self.features = list(row_types(manifest.stored_fields, manifest.spec))
         widest = max(length * field.width for field, length in self._lengths.items())
         self.spare = 4 * max(widest, keys.most or 1) + 16
         """The bytes that may be looked at beyond the last row."""
@@ -32,8 +32,11 @@ class Collator:
         batch = {"bucket": np.full(rows, self._bucket, np.int32), "row_mask": np.ones(rows, bool)}
         for owner, length in self._lengths.items():
             for field in (f for f in keys.fields if keys.owners.get(f.key) == owner):
-                batch[field.key], counts = self._padded(field, features[field.key], length)
-                batch[owner.length_key] = counts.astype(np.int32)
+                if field.key in features:
+                    batch[field.key], counts = self._padded(field, features[field.key], length)
+                else:  # Plain text among chats is all learnt.
+                    batch[field.key] = np.arange(length) < counts[:, None]
+            batch[owner.length_key] = counts.astype(np.int32)
             if keys.most:
                 stored = features.get(owner.packed_keys.lengths)
                 found = stored.integers() if stored else (counts, np.ones(rows, np.int64))

@@ -1,7 +1,7 @@
 """`Loader`."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from types import EllipsisType
@@ -135,6 +135,11 @@ class Loader:
     def epochs_by_corpus(self) -> dict[Path, float]:
         """How many epochs of each dataset the run takes. It reads no data."""
         return dict(zip(self._paths, (self._loaded or self._run).epochs(), strict=True))
+
+    def vocabulary(self, field: str | None = None) -> Sequence[str]:
+        """The tokens or the labels of a field, by id. The default is the first field."""
+        versions = [source.split.version for source in (self._loaded or self._run).sources]
+        return max((v.tokens(field or v.manifest.fields[0].name) for v in versions), key=len)
 
     def _keys(self, found: run.Run) -> Keys:
         manifests = [source.split.version.manifest for source in found.sources]

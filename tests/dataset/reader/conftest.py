@@ -82,3 +82,11 @@ def mixed(built):
 
     make.records = records
     return make
+
+
+@pytest.fixture(scope="session")
+def packs(built):
+    """Two packed datasets with the same ids. The second has other lengths, and half-empty rows."""
+    first = numbered(built, sentences(900), pack=32)
+    texts = [f"{text} {text}" for text in sentences(130, 1, longest=16)]
+    return first, numbered(built, texts, like=first.path, max_per_row=2)

@@ -6,7 +6,7 @@ import tensorflow as tf
 from batches import listed, real, shapes
 from support import inspect
 
-from lengthwise.dataset import InputError, load
+from lengthwise.dataset import InputError, Loader, load
 
 
 def files_of(dataset):
@@ -59,16 +59,17 @@ def test_a_host_reads_its_share_of_the_bytes(large):
     assert 0.11 < share_read(large, shard=(3, 8)) < 0.15
 
 
-@pytest.mark.slow
 def test_resume_at_every_step(small, monkeypatch):
     # So that this dataset has several windows and rounds, as a large one does.
-    monkeypatch.setattr("lengthwise.dataset.reader.order.WINDOW_BLOCKS", 5)
-    monkeypatch.setattr("lengthwise.dataset.reader.order.ROUND_STEPS", 4)
+    monkeypatch.setattr("lengthwise.dataset.reader.order.windows.WINDOW_BLOCKS", (2, 2))
+    monkeypatch.setattr("lengthwise.dataset.reader.order.schedule.ROUND_STEPS", 4)
     options = {"batch_size": 14, "seed": 5, "epochs": 2, "shard": (1, 2)}
     corpus = load(small.path)
     unbroken = listed(corpus.batches(**options))
     assert len(unbroken) >= 12
     for step in range(1, len(unbroken) + 2):
+        assert listed(Loader(small.path, start_step=step, **options)) == unbroken[step:], step
+    for step in (3, len(unbroken) // 2, len(unbroken) + 1):
         resumed = corpus.batches(start_step=step, **options)
         assert listed(resumed) == unbroken[step:], step
         assert len(resumed) == len(unbroken[step:])

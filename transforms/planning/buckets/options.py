@@ -84,6 +84,11 @@ class PlanOptions(BaseModel):
         None, "with --buckets auto, the price of a shape in the unit of --cost", "COST"
     )
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether more options are to come from elsewhere, so that none can be missed yet."""
+        return False
+
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
         if max(self.multiple_of, self.max_length or 0, *self.boundaries) > MAX_LENGTH:
@@ -94,14 +99,14 @@ class PlanOptions(BaseModel):
             raise ValueError("--max-length is beyond the last of --boundaries")
         if any(boundary % self.multiple_of for boundary in self.boundaries):
             raise ValueError("--boundaries must be multiples of --multiple-of")
-        if self.overlong != "truncate" and not (cap_of(self) or packs_whole(self)):
+        if self.overlong != "truncate" and not (cap_of(self) or packs_whole(self) or self.is_partial):
             raise ValueError(f"--overlong {self.overlong} needs --max-length")
         return self
 
     @model_validator(mode="after")
     def _check_pack(self) -> Self:
         if not self.pack:
-            if self.max_per_row or self.pack_mode != "whole":
+            if (self.max_per_row or self.pack_mode != "whole") and not self.is_partial:
                 raise ValueError("--pack-mode and --max-per-row need --pack")
             return self
         if not re.fullmatch(r"[1-9]\d{0,8}|([^=,]+=[1-9]\d{0,8}(,|$))+", ",".join(self.pack)):
