@@ -39,6 +39,8 @@ def check_ownership(root: str) -> None:
             f"{root}: TensorFlow cannot read or write s3://, so build to a local folder or gs:// "
             "and copy the dataset, which can be moved; inputs may be on s3://."
         )
+    if root.startswith("hf://"):
+        raise InputError(f"{root}: hf:// is for inputs, so build to a local folder or gs://.")
     if storage.kind(root) == "file":
         raise InputError(f"{root} is a file; give -o a new or empty folder.")
     if layout.latest_number(root) is not None:

@@ -99,6 +99,8 @@ def _example(bucket: int, row: dict[Field, Any], decoder: Decoder) -> Example:
 
 def _value(field: Field, row: dict[Field, Any], decoder: Decoder) -> Any:
     value = row[field]
+    if field.kind == "multilabel":
+        return decoder.decode(field.codec.shown(value), field.name)
     if not field.traits.companion:
         return (
             decoder.decode(value, field.name)

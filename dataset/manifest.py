@@ -153,7 +153,12 @@ class Manifest(Frozen):
 
     @property
     def stored_fields(self) -> tuple[Field, ...]:
-        return stored_fields(self.fields, self.spec)
+        """A `multilabel` has the width that it has in a batch."""
+        sizes = {name: found.size for found in self.vocabularies for name in found.fields}
+        return tuple(
+            f.model_copy(update={"width": sizes[f.name]}) if f.kind == "multilabel" else f
+            for f in stored_fields(self.fields, self.spec)
+        )
 
     @property
     def most_per_row(self) -> int:
@@ -184,7 +189,7 @@ class Manifest(Frozen):
         shapes = list(self.plan.shapes)
         if len(shapes) in tally.examples:
             step = self.spec.multiple_of
-            shapes.append(tuple(-(-length // step) * step for length in tally.longest))
+            shapes.append(tuple(-(-max(length, 1) // step) * step for length in tally.longest))
         shards = [s for segment in self.segments if segment.split == split for s in segment.shards]
         return [
             Bucket(

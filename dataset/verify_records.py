@@ -120,12 +120,15 @@ def _check(manifest: Manifest, columns: Columns, shape: Mapping[str, int], befor
         if field.is_sequence:
             lengths[field], rest = np.divmod(_sizes(column), field.width)
             refuse(rest, f"has part of a vector in {name}")
-            refuse(lengths[field] == 0, f"has an empty {name}")
+            refuse((lengths[field] == 0) & (not field.optional), f"has an empty {name}")
             limit = shape[field.name]
             refuse(lengths[field] > limit, f"is longer in {name} than its bucket's {limit:,}")
         elif not field.is_scalar:
             tagged = lengths[owner_of(field, manifest.fields)]
             refuse(_sizes(column) != tagged, f"has not one tag of {name} for each token")
+        if field.kind == "multilabel":
+            column = tf.strings.to_number(tf.strings.split(column), tf.int64)
+            column = column.merge_dims(1, -1)
         if valid := _valid_ids(manifest, field):
             is_ragged = isinstance(column, tf.RaggedTensor)
             ids = (column.values if is_ragged else column).numpy()
@@ -176,5 +179,6 @@ def _valid_ids(manifest: Manifest, field: Field) -> range | None:
             and not field.is_scalar
             and (manifest.spec.bos or manifest.spec.eos or field.by_word)
         )
-        return range(-1 if marked else 0, vocabulary.size)  # A marker's tag is -1.
+        none = marked or (field.is_labelled and (field.ignored or field.optional))
+        return range(-1 if none else 0, vocabulary.size)  # A marker's tag is -1.
     return field.codec.valid_ids()

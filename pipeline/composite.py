@@ -20,7 +20,7 @@ from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field
 from lengthwise.transforms.formats import probing
 from lengthwise.transforms.formats.listing import InputFile
-from lengthwise.transforms.formats.sources import Source, list_sources
+from lengthwise.transforms.formats.sources import Source, list_sources, with_holdouts
 from lengthwise.transforms.spec import TRAIN, Spec, anchored, fields_of
 
 Record = Mapping[str, Any]
@@ -66,7 +66,7 @@ class Build(beam.PTransform):
                 | "Batch" >> beam.BatchElements(_STAGED_BYTES, _STAGED_BYTES, element_size_fn=_size)
                 | "Stage" >> beam.Map(_stage, workspace)
                 | "AllStaged" >> beam.combiners.ToList()
-                | "Sort" >> beam.Map(sorted)
+                | "Sort" >> beam.Map(lambda staged: with_holdouts(sorted(staged), spec))
             )
         return sources | "Begin" >> beam.Map(_begin, job, job.unsaved) | Dag(job)
 
@@ -79,7 +79,9 @@ class Build(beam.PTransform):
             )
         if self._example is not None:
             return probing.probe_records(spec, [self._example])
-        if any(f.traits.probed and not (f.declared or f.is_labelled) for f in fields_of(spec)):
+        if any(
+            f.traits.probed and not (f.declared or f.traits.vocabulary) for f in fields_of(spec)
+        ):
             raise InputError("With `vectors` or `keep`, give Build one record as its `example`.")
         return fields_of(spec)
 

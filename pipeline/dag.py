@@ -6,6 +6,7 @@ from lengthwise.pipeline.job import Job
 from lengthwise.pipeline.stages.account import Account
 from lengthwise.pipeline.stages.analyze import Analyze
 from lengthwise.pipeline.stages.apply import Apply
+from lengthwise.pipeline.stages.dedup import Dedup
 from lengthwise.pipeline.stages.publish import Publish
 from lengthwise.pipeline.stages.write import Write
 
@@ -19,6 +20,8 @@ class Dag(beam.PTransform):
 
     def expand(self, start: beam.PCollection) -> beam.PCollection:
         job = self._job
+        if job.spec.dedup:
+            start = start | Dedup(job)
         findings, counted = start | Analyze(job)
         spills, applied = findings | Apply(job)
         shards = spills | Write(job)

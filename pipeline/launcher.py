@@ -18,6 +18,7 @@ from lengthwise.pipeline.incremental.options import RefreshOptions
 from lengthwise.pipeline.workspace import Workspace
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import BusyError, InputError
+from lengthwise.transforms.formats.listing import NoInputError
 from lengthwise.transforms.formats.sources import digest, list_sources
 from lengthwise.transforms.spec import Spec, anchored
 
@@ -71,11 +72,14 @@ def run_refresh(root: str, options: RefreshOptions, runner: Runner) -> int | Non
     with commit.exclusive(root):
         commit.finish_winners(root)
         earlier = layout.open_version(root)
-        spec = earlier.manifest.spec.model_copy(update={"output": root})
+        spec = options.located(earlier.manifest.spec.model_copy(update={"output": root}))
         if not (spec.inputs or spec.parallel):
             raise InputError(f"{root} was built from a PCollection, and has no files to look at.")
         runner.check(spec)
-        sources = list_sources(spec)
+        try:
+            sources = list_sources(spec)
+        except NoInputError as error:
+            raise InputError(f"{error} If it has moved, give --moved OLD=NEW.") from None
         unchanged = earlier.manifest.listing.digest == digest(sources)
         if unchanged and not options.changes_ids(earlier.manifest.vocabularies, spec):
             return None

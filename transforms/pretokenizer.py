@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field, inputs_of
+from lengthwise.transforms.fields.text import words_of
 from lengthwise.transforms.formats.records import Records, arrow_schema
 from lengthwise.transforms.graph import interface
 from lengthwise.transforms.spec import Spec
@@ -74,7 +75,7 @@ class Pretokenizer:
     def _texts(self, field: Field, texts: pa.Array) -> dict[str, pa.Array]:
         if not interface.is_tagged(field, self._fields):
             return {interface.given(field).name: self._encode(texts)}
-        rows = [text.split() for text in texts.to_pylist()]  # As `tagging.words_of`.
+        rows = list(map(words_of, texts.to_pylist()))  # As `tagging.words_of`.
         words = [b" " * (at > 0) + word for row in rows for at, word in enumerate(row)]
         ids, splits = (
             self._encode(pa.array(words, pa.large_binary())),

@@ -78,11 +78,12 @@ class Selection:
 
     def _account(self, batch: Records, examples: Examples) -> None:
         dropped, samples, rejects = {}, [], list(batch.rejects)
-        for code, reason in enumerate(DROP_REASONS, 1):
+        for code, (reason, detail) in enumerate(DROP_REASONS.items(), 1):
             if rows := np.flatnonzero(examples.drops == code).tolist():
                 dropped[reason] = len(rows)
-                samples += [_drop(batch, row, reason) for row in rows[:SAMPLES_PER_REASON]]
-                rejects += [_drop(batch, row, reason) for row in rows if reason not in WELL_FORMED]
+                samples += [batch.drop(row, reason, detail) for row in rows[:SAMPLES_PER_REASON]]
+                if reason not in WELL_FORMED:
+                    rejects += [batch.drop(row, reason, detail) for row in rows]
         if rejects:
             self._rejected(sorted(rejects, key=lambda drop: (drop.file, drop.line)))
         by_file = np.bincount(batch.file[examples.origins], minlength=len(batch.paths))
@@ -112,12 +113,3 @@ class Selection:
             ),
         )
         self.tally = Tally.sum([self.tally, tally])
-
-
-def _drop(batch: Records, row: int, reason: str) -> Drop:
-    values = (column[row].as_py() for column in batch.columns.columns)
-    values = (value[:50] if isinstance(value, list) else value for value in values)
-    texts = (v[:200].decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values)
-    excerpt = "\t".join(text[:100] for text in texts)[:200]
-    place = batch.paths[batch.file[row]], int(batch.line[row])
-    return Drop(*place, reason, DROP_REASONS[reason], excerpt)

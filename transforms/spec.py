@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BeforeValidator, NonNegativeInt, PositiveInt, TypeAdapter, model_validator
+from pydantic import Field as Bounds
 
 from lengthwise.transforms import storage
 from lengthwise.transforms.fields import (
@@ -17,6 +18,7 @@ from lengthwise.transforms.fields import (
     RESERVED_KEYS,
     Field,
     KeepType,
+    inputs_of,
 )
 from lengthwise.transforms.formats.catalog import FORMATS
 from lengthwise.transforms.planning.buckets.options import (
@@ -44,6 +46,10 @@ def _path(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _spelt(values: Any) -> Any:
+    return [str(value) if type(value) in (int, float) else value for value in _listed(values)]
+
+
 Strings = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Location = Annotated[str, BeforeValidator(_path)]
 if TYPE_CHECKING:
@@ -67,13 +73,24 @@ class Spec(PlanOptions):
     split: Strings = option(
         (), "a further split; NAME.FIELD=PATH for aligned files", "NAME=PATTERN"
     )
+    holdout: Strings = option((), "a split taken from INPUT by a hash of each record", "NAME=SHARE")
+    holdout_by: str | None = option(None, "hash this column, to keep its groups whole", "COLUMN")
+    dedup: bool = option(False, "keep one of equal examples, and none in train that a split has")
+    min_length: PositiveInt | None = option(None, "drop examples with a shorter sequence", "N")
+    max_ratio: Annotated[float, Bounds(ge=1, le=1e6)] | None = option(
+        None, "drop pairs whose lengths differ by more than this factor", "R"
+    )
     format: FormatName | None = option(None, "the inputs' format, if their extension does not tell")
     encoding: str | None = option(None, "the inputs' encoding, if not UTF-8", "NAME")
     columns: Annotated[tuple[str, ...], Commas] = option(
-        (), "the column names of a CSV or TSV file with no header", "A,B,C"
+        (), "the column names of a table with no header, or of CoNLL", "A,B,C"
     )
     delimiter: str | None = option(None, "a table's separator, if not the usual one", "CHAR")
     skip_rows: NonNegativeInt = option(0, "lines to skip above a table's header", "N")
+    backslash_escapes: bool = option(False, 'a table has \\" for a quote in a cell, as from Spark')
+    group_by: str | None = option(
+        None, "a record is the run of rows that share this column, a row for each step", "COLUMN"
+    )
     max_rejects: Share = option(0.01, "the share of malformed records to tolerate", "SHARE")
 
     text: Strings = option((), "a text field; NAME=a[0].b renames or reaches into JSON", "NAME")
@@ -84,11 +101,15 @@ class Spec(PlanOptions):
     vectors: Strings = option((), "a field of float vector sequences", "NAME")
     tags: Strings = option((), "a label for each token or word of the first sequence field", "NAME")
     targets: Strings = option((), "as --tags, but numbers and -100 that stay as they are", "NAME")
-    label: Strings = option((), "a class label, given ids", "NAME")
+    label: Strings = option((), "a class label or a list of them, given ids", "NAME")
+    ignore_label: Annotated[tuple[str, ...], BeforeValidator(_spelt)] = option(
+        (), "a label or tag that means none, and becomes -1", "VALUE"
+    )
     keep: Strings = option((), "a value carried as it is", "NAME")
     keep_type: Strings = option(
         (), "a kept field's type: string, int64, float32 or float64", "NAME=TYPE"
     )
+    optional: Strings = option((), "a field that may be empty or absent", "NAME")
     example_id: bool = option(False, "give each example an `example_id`, its FILE:LINE")
 
     tokenizer: TokenizerName = option("words", "how text becomes tokens")
@@ -96,7 +117,9 @@ class Spec(PlanOptions):
         None, "a Hugging Face tokenizer.json, a model's folder, or hf://ORG/MODEL", "PATH"
     )
     like: Location | None = option(
-        None, "take that dataset's tokenizer, ids and shapes, so that the two can be mixed", "DATASET"
+        None,
+        "take that dataset's tokenizer, ids and shapes, so that the two can be mixed",
+        "DATASET",
     )
     special_tokens: bool = option(False, "take text that spells a special token for that token")
     chat_template: Location | None = option(None, "a Jinja file, in place of the model's", "FILE")
@@ -177,6 +200,31 @@ class Spec(PlanOptions):
         return self
 
     @model_validator(mode="after")
+    def _check_selection(self) -> Self:
+        shares, fields = holdouts_of(self), fields_of(self)
+        if len(shares) < len(self.holdout) or TRAIN in shares or sum(shares.values()) >= 1:
+            raise ValueError("each --holdout needs a name of its own, and train must keep a share")
+        if self.holdout_by and not shares:
+            raise ValueError("--holdout-by needs --holdout")
+        if self.analyze_only and (shares or self.dedup):
+            raise ValueError("--holdout and --dedup choose what is stored, so not --analyze-only")
+        if self.is_partial:
+            return self
+        sequences = [field for field in fields if field.is_sequence]
+        if self.max_ratio and len(sequences) < 2 and not sequences[0].parts:
+            raise ValueError("--max-ratio needs two sequence fields, a --pair or a --join")
+        if self.ignore_label and not any(field.is_labelled for field in fields):
+            raise ValueError("--ignore-label needs --label or --tags")
+        known = [field.name for field in inputs_of(fields) if field.kind != "chat"]
+        for name in (name for name in self.optional if name not in known):
+            raise ValueError(f"--optional names {name!r}, which is none of: {', '.join(known)}")
+        if all(field.optional for field in sequences):
+            raise ValueError("--optional needs a sequence field that is not optional")
+        if self.pack and any(field.optional for field in sequences):
+            raise ValueError("--pack takes no optional sequence field: make it part of a --join")
+        return self
+
+    @model_validator(mode="after")
     def _check_tokens(self) -> Self:
         cut = self.vocab_size is not None or self.min_count > 1
         traits = TOKENIZERS[self.tokenizer]
@@ -234,10 +282,15 @@ def fields_of(spec: Spec) -> tuple[Field, ...]:
         if field.name in types:
             changes = {"dtype": types[field.name], "declared": True}
         elif field.kind in ("join", "pair"):
-            changes = {"parts": _parts(field)}
+            changes = {"parts": _parts(field, spec)}
         elif field.traits.extent == "token":
             changes = {"by_word": bool(text) and traits.subwords}
-        fields.append(field.model_copy(update=changes))
+        elif field.kind == "text" and not fields and spec.tokenizer != "chars":
+            changes = {"itemized": bool(spec.tags or spec.targets)}
+        if field.is_labelled:
+            ignored = (re.sub(r"^(-?\d+)\.0*$", r"\1", each.strip()) for each in spec.ignore_label)
+            changes |= {"whole_floats": True, "ignored": tuple(ignored)}
+        fields.append(field.model_copy(update=changes | {"optional": field.name in spec.optional}))
         if kind := field.traits.companion:
             companions.append(
                 Field(name=f"{field.name}_{kind}", kind=kind, path="", owner=field.name)
@@ -245,7 +298,7 @@ def fields_of(spec: Spec) -> tuple[Field, ...]:
     return (*fields, *companions)
 
 
-def _parts(field: Field) -> tuple[Field, ...]:
+def _parts(field: Field, spec: Spec) -> tuple[Field, ...]:
     """Each has its column's name, or as near to it as a name can be."""
     paths = field.path.split(",")
     if not all(paths) or len(paths) < 2 or (field.kind == "pair" and len(paths) > 2):
@@ -253,7 +306,23 @@ def _parts(field: Field) -> tuple[Field, ...]:
     names = (
         re.sub(r"^(?![A-Za-z])", "column", re.sub(r"\W+", "_", p, flags=re.ASCII)) for p in paths
     )
-    return tuple(Field(name=n, kind="text", path=p) for n, p in zip(names, paths, strict=True))
+    return tuple(
+        Field(name=name, kind="text", path=path, optional=name in spec.optional)
+        for name, path in zip(names, paths, strict=True)
+    )
+
+
+def holdouts_of(spec: Spec) -> dict[str, float]:
+    """Each one's share, in the order given."""
+    shares = {}
+    for name, _, share in (entry.partition("=") for entry in spec.holdout):
+        try:
+            shares[name] = TypeAdapter(Share).validate_python(share)
+        except ValueError:
+            shares[name] = 0
+        if not (shares[name] and re.fullmatch(r"[\w-]+", name, re.ASCII)):
+            raise ValueError("--holdout takes NAME=SHARE, as in valid=2% or valid=0.02")
+    return shares
 
 
 def tokenizer_of(spec: Spec) -> str:

@@ -1,4 +1,4 @@
-"""Files on a local disk, `gs://` or `s3://`, named by plain strings."""
+"""Files on a local disk, `gs://`, `s3://` or `hf://`, named by plain strings."""
 
 import asyncio
 import contextlib
@@ -44,8 +44,10 @@ def filesystem(path: str) -> Any:
     if is_local(path):
         return fsspec.filesystem("file", auto_mkdir=True)
     scheme = path.partition("://")[0]
+    if scheme == "hf":  # Its listings are cached, since it would ask again for each file.
+        return fsspec.filesystem(scheme)
     if scheme not in _EXTRAS:
-        raise InputError(f"{path}: only local paths, gs:// and s3:// are supported.")
+        raise InputError(f"{path}: only local paths, gs://, s3:// and hf:// are supported.")
     try:
         return fsspec.filesystem(scheme, use_listings_cache=False)
     except ImportError as error:
@@ -137,19 +139,26 @@ def sizes(folder: str) -> dict[str, int]:
 
 def read(path: str, start: int | None = None, end: int | None = None) -> bytes:
     """The file's bytes, or those that the slice `[start:end]` would give."""
+    if path.startswith("hf://"):  # Its client is not asynchronous.
+        with reaching(path), filesystem(path).open(path, cache_type="none") as remote:
+            return _sliced(remote, remote.size, start, end)
     if not is_local(path):
         return request(path, start, end).result()
     with open(path, "rb") as file:
         if start is None and end is None:
             return file.read()
-        start, end, _ = slice(start, end).indices(os.fstat(file.fileno()).st_size)
-        file.seek(start)
-        return file.read(max(0, end - start))
+        return _sliced(file, os.fstat(file.fileno()).st_size, start, end)
+
+
+def _sliced(file: IO[bytes], size: int, start: int | None, end: int | None) -> bytes:
+    start, end, _ = slice(start, end).indices(size)
+    file.seek(start)
+    return file.read(max(0, end - start))
 
 
 def request(path: str, start: int | None, end: int | None) -> Future[bytes]:
     """Starts to `read` an object. Any number of requests can be under way at once."""
-    if is_local(path):
+    if is_local(path) or path.startswith("hf://"):
         (done := Future[bytes]()).set_result(read(path, start, end))
         return done
     system = filesystem(path)

@@ -12,7 +12,9 @@ from lengthwise.transforms.stored import Frozen
 Key = TypeVar("Key", int, str)
 
 SAMPLES_PER_REASON = 3
-WELL_FORMED = ("empty", "overlong", "no_target")
+CHOSEN = ("holdout", "duplicate", "short", "ratio")
+"""The reasons to drop a record that an option of selection gives."""
+WELL_FORMED = ("empty", "overlong", "no_target", *CHOSEN)
 """The reasons to drop a record that do not make it a reject."""
 
 _CAUSES = {
@@ -21,18 +23,21 @@ _CAUSES = {
     "invalid_json": "JSON Lines needs one whole JSON value on each line",
     "too_deep": "the JSON is nested too deeply",
     "invalid_example": "the records are probably not tf.train.Example messages",
-    "missing_field": "a column is absent, null or empty in these records, so check its name",
+    "missing_field": "a column is absent, null or empty in these records, so check its name, "
+    "or allow that with --optional",
     "wrong_type": "a column probably holds another kind of value than its option "
     "(--text, --ids, --vectors, --tags, --label or --keep) takes",
     "wrong_width": "the vectors are not all of one width",
     "out_of_range": "ids must be from 0 to 2,147,483,647 and other numbers finite",
     "wrong_columns": "cells that hold the separator are probably not quoted, "
     "or the separator is another one, which --delimiter names",
-    "bad_quote": 'a quote inside a quoted cell must be doubled, as in "a ""b"" c"',
+    "bad_quote": 'a quote inside a quoted cell must be doubled, as in "a ""b"" c", or have '
+    "a backslash and --backslash-escapes",
     "repeated_header": "tables were probably joined with their headers",
     "bad_conversation": "a conversation is a list of `role` and `content`, or `from` and `value`",
     "tag_count": "the tags count other tokens than --tokenizer makes, so try `whitespace`",
-    "unseen_label": "the training split lacks these labels, or the vocabulary is frozen",
+    "unseen_label": "the training split lacks these labels, or the vocabulary is frozen; "
+    "--ignore-label VALUE takes one to mean none, and --keep carries a score",
 }
 
 
@@ -111,8 +116,10 @@ class Tally(Frozen):
         why = f"all {self.read:,} read were dropped ({reasons})"
         if not self.read:
             why = "its files hold no records"
+        elif "unseen_label" in self.dropped:
+            why += f"; {likely_cause('unseen_label')}"
         elif sum(self.dropped.values()) < self.read:
-            why = f"each of the {self.read:,} read is empty or malformed"
+            why = f"each of the {self.read:,} read is empty, malformed or not selected"
             why += f", or {_CAUSES['tag_count']}" * tagged
         return InputError(f"The {split} split has no usable record: {why}.")
 

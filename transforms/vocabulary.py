@@ -27,6 +27,8 @@ class Vocabulary(Frozen):
     """None for labels."""
     long_words: bool = False
     """Whether its pieces were learnt, and spell any word. BERT's rule stops at 100 bytes."""
+    whole_floats: bool = False
+    """As its field of labels has it."""
     pad: int | None = None
     unk: int | None = None
     bos: int | None = None
@@ -117,7 +119,7 @@ def vocabularies_of(spec: Spec, fields: Sequence[Field]) -> list[Vocabulary]:
             for g in groups
         ),
         *(
-            Vocabulary(name=f.name, fields=[f.name], tokenizer=None)
+            Vocabulary(name=f.name, fields=[f.name], tokenizer=None, whole_floats=f.whole_floats)
             for f in fields
             if f.is_labelled
         ),

@@ -33,7 +33,12 @@ class MixedRun(Run):
         """Whether the corpora share batches, as those of one shape do. Others take turns."""
         manifests = [source.split.version.manifest for source in self.sources]
         kinds = {
-            (lane.shape, len(manifest.fields), not manifest.plan.packed, *manifest.token_types.values())
+            (
+                lane.shape,
+                len(manifest.fields),
+                not manifest.plan.packed,
+                *manifest.token_types.values(),
+            )
             for source, manifest in zip(self.sources, manifests, strict=True)
             for lane in source.lanes
         }

@@ -44,7 +44,7 @@ class Transform(tf.Module):
         if len(set(counts.values()) - {None}) > 1:
             raise InputError(f"The fields must have as many rows each, not {counts}.")
         made = {field.name for field in manifest.fields if set(field.inputs) & set(given)}
-        fields = [field for field in manifest.fields if (field.owner or field.name) in made]
+        fields = [field for field in manifest.stored_fields if (field.owner or field.name) in made]
         outputs, batch = self._graph(inputs), {}
         for field in fields:
             column = field.codec.typed(outputs[field.key])

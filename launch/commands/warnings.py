@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from lengthwise.dataset import layout
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.manifest import Manifest
+from lengthwise.launch.commands.doubts import doubts
 from lengthwise.launch.terminal import counted
 from lengthwise.transforms import storage
-from lengthwise.transforms.formats.catalog import hints_at_a_format
 from lengthwise.transforms.planning.buckets.options import cap_of
 from lengthwise.transforms.spec import TRAIN
-from lengthwise.transforms.tally import Tally
+from lengthwise.transforms.tally import CHOSEN, Tally
 
 _DROPPED_SHARE = 0.05
 _OUTLIER_LENGTH = 1000
@@ -20,10 +20,10 @@ _OUTLIER_RATIO = 10
 
 def warnings_of(version: Version) -> Iterator[str]:
     manifest = version.manifest
+    yield from doubts(version)
     for split in manifest.splits:
         tally = manifest.tally(split)
         for told in (
-            *_stray_text(version, split),
             *_rejects(version, split, tally),
             *_drops(tally),
             *_roundings(tally),
@@ -32,28 +32,6 @@ def warnings_of(version: Version) -> Iterator[str]:
             yield f"{split}: {told}"
     if not storage.exists(storage.join(version.path, layout.REPORT)):
         yield "the report could not be made; `lengthwise report` on this dataset shows why"
-
-
-def _stray_text(version: Version, split: str) -> Iterator[str]:
-    """Any unknown extension means plain text, which is seldom meant for a README among tables."""
-    manifest = version.manifest
-    segments = [segment for segment in manifest.segments if segment.split == split]
-    mixed = any(segment.formats != ("text",) for segment in segments)
-    # Of a corpus of plain text, only what this version has read needs another look.
-    run = manifest.lengths.path.split("/")[1]
-    stray = {
-        source.path
-        for segment in segments
-        if "text" in segment.formats and (mixed or (segment.inputs and run in segment.inputs.path))
-        for inputs in version.inputs(segment).values()
-        for source in inputs.sources
-        if source.format == "text" and (mixed or hints_at_a_format(source.path))
-    }
-    if stray and not manifest.spec.format:
-        yield (
-            f"read {counted(len(stray), 'file')} as plain text, such as {min(stray)}; "
-            "if that is wrong, name the files with a glob, or give --format"
-        )
 
 
 def _rejects(version: Version, split: str, tally: Tally) -> Iterator[str]:
@@ -66,14 +44,15 @@ def _rejects(version: Version, split: str, tally: Tally) -> Iterator[str]:
 
 
 def _drops(tally: Tally) -> Iterator[str]:
-    reasons = tally.dropped | {"empty": tally.dropped.get("empty", 0) - tally.blank}
+    reasons = {reason: count for reason, count in tally.dropped.items() if reason not in CHOSEN}
+    reasons["empty"] = reasons.get("empty", 0) - tally.blank
     dropped, read = sum(reasons.values()), tally.read - tally.blank
     if dropped > _DROPPED_SHARE * read:
         reason = max(reasons, key=reasons.__getitem__)
         yield (
             f"dropped {dropped:,} of the {read:,} records that are not blank "
             f"({dropped / read:.0%}), most as `{reason}`, such as {tally.first(reason)}"
-        )
+        ) + "; --optional NAME lets a field be empty" * (reason == "empty")
 
 
 def _roundings(tally: Tally) -> Iterator[str]:

@@ -1,12 +1,13 @@
 """What a refresh may change."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pydantic import BaseModel, ConfigDict
 
+from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.planning.buckets.options import Share, option
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.spec import Spec, Strings
 from lengthwise.transforms.vocabulary import Policy, Vocabulary
 
 
@@ -19,6 +20,14 @@ class RefreshOptions(BaseModel):
     replan_above: Share = option(0.02, "change the shapes if that saves more than this", "SHARE")
     max_shrink: Share = option(0.5, "stop if this share of a split's examples is gone", "SHARE")
     max_unknown: Share = option(1.0, "stop if more of the training tokens are unknown", "SHARE")
+    moved: Strings = option((), "the inputs under OLD are now under NEW", "OLD=NEW")
+
+    def located(self, spec: Spec) -> Spec:
+        """With its inputs where they now are."""
+        for entry in self.moved:
+            paths = [*spec.inputs, *(each.partition("=")[2] for each in spec.parallel + spec.split)]
+            spec = _moved(spec, *_ends(entry, paths))
+        return spec
 
     def changes_ids(self, vocabularies: Iterable[Vocabulary], spec: Spec) -> bool:
         """Whether `--vocab` asks for work even if no input has changed."""
@@ -35,3 +44,25 @@ class RefreshOptions(BaseModel):
         if vocabulary.assets and self.vocab == "append":
             raise InputError("Merges cannot be appended to; --vocab rebuild learns them anew.")
         return self.vocab or ("append" if vocabulary.is_uncut(spec) else "frozen")
+
+
+def _ends(entry: str, paths: Sequence[str]) -> tuple[str, str]:
+    """Of `OLD=NEW`, in which either path may hold `=` too."""
+    for at in (at for at, character in enumerate(entry[1:-1], 1) if character == "="):
+        old, new = map(storage.absolute, (entry[:at], entry[at + 1 :]))
+        if any(f"{path}/".startswith(f"{old}/") for path in paths):
+            return old, new
+    raise InputError(
+        f"--moved takes OLD=NEW, where OLD is an input or a folder above it: {', '.join(paths)}."
+    )
+
+
+def _moved(spec: Spec, old: str, new: str) -> Spec:
+    def path(was: str) -> str:
+        return new + was.removeprefix(old) if f"{was}/".startswith(f"{old}/") else was
+
+    def named(entries: Sequence[str]) -> tuple[str, ...]:
+        return tuple(f"{name}={path(was)}" for name, was in (e.split("=", 1) for e in entries))
+
+    changes = {"parallel": named(spec.parallel), "split": named(spec.split)}
+    return spec.model_copy(update=changes | {"inputs": tuple(map(path, spec.inputs))})

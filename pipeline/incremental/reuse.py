@@ -28,7 +28,7 @@ def refresh_job(
     """The job, with its files saved."""
     manifest = earlier.manifest
     try:
-        spec = Spec(**manifest.options | {"output": earlier.root})
+        spec = options.located(Spec(**manifest.options | {"output": earlier.root}))
     except ValidationError as error:
         fault = error.errors()[0]
         raise InputError(
@@ -39,10 +39,12 @@ def refresh_job(
     growing = [found for found, policy in policies.items() if policy != "frozen"]
 
     def still_counts(segment: Segment) -> bool:
-        """New pieces change every length, and a new label brings rejected records back."""
+        """New pieces change every length, a new label brings rejected records back, and any
+        file can decide which of another's records are duplicates."""
         return not (
             manifest.tokenizer_version != TOKENIZER_VERSION
             or spec.analyze_only
+            or spec.dedup
             or any(found.has_pieces for found in growing)
             or ("unseen_label" in segment.tally.dropped and any(not v.tokenizer for v in growing))
         )

@@ -50,7 +50,7 @@ class Apply(Stage):
         job, spec, (folder, types) = self.job, self.job.spec, graph_and_types
         reject_files: list[str] = []
         self._graph = graph = self._shared.acquire(lambda: Graph(folder, spec, job.fields))
-        prefix = self.workspace.temporary("records", f"{task.part}-{task.span[0]}")
+        prefix = self.workspace.temporary("records", task.name)
 
         def rejected(rejects: list[Drop]) -> None:
             reject_files.append(f"{prefix}-{len(reject_files)}.rejects")

@@ -17,7 +17,7 @@ from lengthwise.pipeline.incremental import drift
 from lengthwise.pipeline.stages.stage import Stage, step
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
-from lengthwise.transforms.spec import TRAIN
+from lengthwise.transforms.spec import TRAIN, holdouts_of
 from lengthwise.transforms.stored import StoredFile
 from lengthwise.transforms.tally import Tally
 from lengthwise.transforms.tokenizers import TOKENIZER_VERSION
@@ -85,6 +85,8 @@ def _check(manifest: Manifest) -> None:
     for tally in (tallies[TRAIN], Tally.sum(tallies.values())):
         tally.check_rejects(manifest.spec.max_rejects)
     for split, tally in tallies.items():
+        if not tally.read and split in holdouts_of(manifest.spec):
+            raise InputError(f"No record fell to --holdout {split}: give it a larger share.")
         if not tally.examples:
             raise tally.nothing_usable(split)
     train, plan = tallies[TRAIN], manifest.plan

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import apache_beam as beam
+import numpy as np
 
 from lengthwise.dataset.consistency import Range
 from lengthwise.pipeline import monitor
@@ -14,12 +15,13 @@ from lengthwise.pipeline.job import Job
 from lengthwise.pipeline.partition import grouped
 from lengthwise.pipeline.stages.spill import narrowed
 from lengthwise.pipeline.stages.stage import Spread, Stage, step
-from lengthwise.transforms import storage
+from lengthwise.transforms import fingerprints, storage
 from lengthwise.transforms.formats import reading, sources
 from lengthwise.transforms.formats.pieces import Piece
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.formats.sources import Source
 from lengthwise.transforms.selection import pretokenized
+from lengthwise.transforms.spec import TRAIN, holdouts_of
 from lengthwise.transforms.tally import Tally
 
 STAGED = "staged"
@@ -38,17 +40,38 @@ class Task(NamedTuple):
     limit: int = 0
     """For a sample: the records to read at most."""
 
+    @property
+    def name(self) -> str:
+        return f"{self.part}-{self.span[0]}"
+
     def read(self, job: Job) -> Iterator[Records]:
+        """The records that are chosen, as the graph takes them."""
+        batches = self.records(job)
+        if job.spec.dedup:
+            batches = _distinct(batches, storage.read(self.duplicates(job)))
+        return pretokenized(batches, job.spec, job.fields, job.vocabularies, job.asset_path())
+
+    def records(self, job: Job) -> Iterator[Records]:
+        """Those of its split, with their duplicates."""
+        spec, split = job.spec, (self.piece.source if self.piece else self.sources[0]).split
+        is_shared = bool(spec.holdout) and split in (TRAIN, *holdouts_of(spec))
+        fields = job.fields + fingerprints.group_of(spec) * is_shared
         batches: Iterator[Records]
         if self.sources and self.sources[0].format == STAGED:
             staged = ((pickle.loads(storage.read(s.path)), s.path) for s in self.sources)
-            batches = (reading.from_records(rows, job.fields, path) for rows, path in staged)
+            batches = (reading.from_records(rows, fields, path) for rows, path in staged)
         else:
             pieces = (
                 [self.piece] if self.piece else [reading.locate(s, [])[0] for s in self.sources]
             )
-            batches = reading.read(pieces, job.fields)
-        return pretokenized(batches, job.spec, job.fields, job.vocabularies, job.asset_path())
+            batches = reading.read(pieces, fields)
+        if is_shared:
+            return (fingerprints.own_share(batch, split, spec, job.fields) for batch in batches)
+        return batches
+
+    def duplicates(self, job: Job) -> str:
+        """The scratch file that has the numbers of those among its records."""
+        return job.workspace.temporary("duplicates", self.name)
 
     def saving(self, batches: Iterator[Records], job: Job) -> Iterator[Records]:
         """Keeps the first pass's records in scratch files, so that they are tokenized once."""
@@ -65,7 +88,17 @@ class Task(NamedTuple):
             yield replace(batch, columns=batch.columns.cast(schema))
 
     def _path(self, job: Job, number: int) -> str:
-        return job.workspace.temporary("tokens", f"{self.part}-{self.span[0]}-{number}")
+        return job.workspace.temporary("tokens", f"{self.name}-{number}")
+
+
+def _distinct(batches: Iterator[Records], duplicates: bytes) -> Iterator[Records]:
+    numbers, first = np.frombuffer(duplicates, np.int64), 0
+    for batch in batches:
+        unwanted = np.zeros(len(batch.line), bool)
+        start, end = numbers.searchsorted([first, first + len(unwanted)])
+        unwanted[numbers[start:end] - first] = True
+        first += len(unwanted)
+        yield fingerprints.without(batch, unwanted, "duplicate")
 
 
 class Receipt(NamedTuple):

@@ -43,7 +43,9 @@ def test_two_workers_train_one_model(built):
     def start(index):
         config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
         command = [sys.executable, "-P", "-c", WORKER, out]
-        return subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"TF_CONFIG": config})
+        return subprocess.Popen(
+            command, stdout=subprocess.PIPE, env=os.environ | {"TF_CONFIG": config}
+        )
 
     workers = [start(0), start(1)]
     try:

@@ -47,7 +47,9 @@ def test_two_ranks_are_killed_and_three_go_on(python, numbered, tmp_path):
             for rank in range(count)
         ]
         told = [process.communicate(timeout=300)[0] for process in started]
-        return [process.returncode for process in started], list(map(json.loads, told[0].splitlines()))
+        return [process.returncode for process in started], list(
+            map(json.loads, told[0].splitlines())
+        )
 
     statuses, first = ranks(2, 13)
     assert statuses == [-signal.SIGKILL] * 2

@@ -26,7 +26,7 @@ class Kind(NamedTuple):
     binary: bool = False
     """Whether its input need not be text."""
     probed: bool = False
-    """Whether the first records tell its width or its type."""
+    """Whether the first records tell more about it."""
     markers: bool = True
     """Whether `--bos` and `--eos` apply, if a tokenizer makes it."""
     companion: str | None = None
@@ -34,7 +34,7 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "text": Kind("Text", "_ids", "sequence", "tokens"),
+    "text": Kind("Text", "_ids", "sequence", "tokens", probed=True),
     "bytes": Kind("Bytes", "_bytes", "sequence", binary=True),
     "join": Kind("Join", "_ids", "sequence", "tokens", companion="loss_mask"),
     "pair": Kind("Pair", "_ids", "sequence", "tokens", markers=False, companion="types"),
@@ -45,7 +45,8 @@ KINDS = {
     "targets": Kind("Targets", "_ids", "token"),
     "loss_mask": Kind("LossMask", "", "token"),
     "types": Kind("Types", "", "token"),
-    "label": Kind("Label", "", "example", "labels"),
+    "label": Kind("Label", "", "example", "labels", probed=True),
+    "multilabel": Kind("MultiLabel", "", "example", "labels"),
     "keep": Kind("Keep", "", "example", probed=True),
 }
 
@@ -73,7 +74,7 @@ class Field(BaseModel):
     path: str
     """The column, or a path into a nested record such as `a[0].b`."""
     width: int = 1
-    """The size of each vector of a `vectors` field."""
+    """The size of each vector of a `vectors` field, or in a batch the classes of a `multilabel`."""
     dtype: KeepType = "string"
     """The type of a `keep` field. Records and the graph hold a float64's bits, as an int64."""
     declared: bool = False
@@ -84,6 +85,15 @@ class Field(BaseModel):
     """The sequence that it is made along with. Then nothing is read for it."""
     by_word: bool = False
     """Whether it has a tag for each word, though a word may be several tokens."""
+    itemized: bool = False
+    """Whether the items of a list are its tokens or words, as they are where tags follow them."""
+    spelt: bool = False
+    """Whether its texts spell lists, as a table's cells must."""
+    whole_floats: bool = False
+    """Whether the label 3.0 is the label 3. In format 1 it is not."""
+    ignored: tuple[str, ...] = ()
+    """The labels that mean "none"."""
+    optional: bool = False
 
     @classmethod
     def parse(cls, entry: str, kind: str) -> Self:

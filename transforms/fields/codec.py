@@ -28,6 +28,8 @@ class Codec:
     stored_type: pa.DataType = pa.int64()
     holds_tokens = False
     """Whether `next_token` can predict it."""
+    absent: Any = b""
+    """The raw value of an optional field that has none."""
     padding = 0
     """Unless its vocabulary has an id for that."""
 
@@ -57,6 +59,12 @@ class Codec:
         """A batch that a user gave to `transform`, nearer to what the graph takes."""
         return value
 
+    def finished(self, value: Any) -> Any:
+        """A scalar's stored tensor, from its raw one or from its ids."""
+        import tensorflow as tf
+
+        return tf.identity(value)
+
     def typed(self, stored: Any) -> Any:
         """A stored tensor with the type and the rank that it has in a batch, but not padded."""
         import tensorflow as tf
@@ -81,6 +89,7 @@ class SequenceCodec(Codec):
 
     stored_type = pa.large_list(pa.int64())
 
+    absent: Any = []
     marks: tuple[int, int] = (0, 0)
     """What a field with a value for each token has under `<s>` and `</s>`."""
 

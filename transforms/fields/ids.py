@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from lengthwise.transforms.fields.codec import SequenceCodec, flattened, require
-from lengthwise.transforms.fields.values import Unusable, json_list, plain, utf8, wrong_type
+from lengthwise.transforms.fields.values import Unusable, plain, spelt_list, utf8, wrong_type
 
 ID_LIMIT = 1 << 31
 """A batch holds ids as int32."""
@@ -24,11 +24,15 @@ class Ids(SequenceCodec):
         if isinstance(value, str | bytes):
             cell = utf8(value)
             try:
-                ids = list(map(int, cell.split())) if _INTEGERS.fullmatch(cell) else json_list(cell)
+                ids = (
+                    list(map(int, cell.split())) if _INTEGERS.fullmatch(cell) else spelt_list(cell)
+                )
             except ValueError:
                 ids = None
         if isinstance(ids, list) and not set(map(type, ids)) <= {int}:
-            ids = [plain(item) for item in ids]
+            ids = [
+                int(n) if isinstance(n, float) and n.is_integer() else n for n in map(plain, ids)
+            ]
             ids = ids if set(map(type, ids)) <= {int} else None
         if not isinstance(ids, list):
             raise wrong_type(value, "a list of integers")

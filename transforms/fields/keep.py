@@ -16,12 +16,15 @@ from lengthwise.transforms.fields.values import FLOAT_LIMIT, Unusable, scalar, u
 _INTEGER = re.compile(rb"\s*[+-]?\d{1,30}\s*")
 _NUMBER = re.compile(rb"\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|nan)\s*", re.IGNORECASE)
 _TYPES = {"string": pa.large_binary(), "float32": pa.float32()}
+_NAN_BITS = int(np.float64(math.nan).view(np.int64))
+_ABSENT = {"string": b"", "int64": -1, "float32": math.nan, "float64": _NAN_BITS}
 
 
 class Keep(Codec):
     def __init__(self, field: Field) -> None:
         super().__init__(field)
         self.raw_type = self.stored_type = _TYPES.get(field.dtype, pa.int64())
+        self.absent = _ABSENT[field.dtype]
 
     def probed(self, sample: Sequence[Any]) -> Field:
         if self.field.declared or not sample or type(sample[0]) not in (int, float):
@@ -71,7 +74,11 @@ class Keep(Codec):
         given = given.to_pylist() if isinstance(given, pa.Array) else given
         printed = column.cast(pa.string()).cast(pa.float64()).to_pylist()
         each = enumerate(zip(given, column.to_pylist(), printed, strict=True))
-        return [row for row, (old, *new) in each if None not in new and old == old not in new]
+        return [
+            row
+            for row, (old, *new) in each
+            if None not in new and old is not None and old == old not in new
+        ]
 
     def raw_tensor(self, value: Any) -> Any:
         import tensorflow as tf

@@ -1,19 +1,43 @@
 """A class label, which gets an id."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.fields import Field
 from lengthwise.transforms.fields.codec import STRINGS, Codec, require
-from lengthwise.transforms.fields.values import Unusable, scalar
+from lengthwise.transforms.fields.values import Unusable, lists_in, scalar
+
+WHOLE_FLOAT = r"^(-?\d+)\.0*$"
+_SCIENTIFIC = re.compile(rb"-?\d\.\d+e\+0\d")
+"""As `np.savetxt` writes a small number."""
 
 
 class Label(Codec):
+    def probed(self, sample: Sequence[Any]) -> Field:
+        """A few stray lists are rejects. Many mean that an example has several labels."""
+        field, lists = self.field, lists_in(sample)
+        if not lists or (2 * len(lists) <= len(sample) and len(lists) < max(3, len(sample) / 10)):
+            return field
+        flags = all(item in (0, 1) for items in lists for item in items)
+        if flags and len(set(map(len, lists))) == 1 and any(len(set(i)) < len(i) for i in lists):
+            raise InputError(
+                f"{field.path} has a 0 or a 1 for each class, where --label takes the classes that "
+                f"hold: --vectors {field.name}={field.path} carries it as it is."
+            )
+        return field.model_copy(update={"kind": "multilabel"})
+
     def convert(self, value: Any) -> bytes:
-        if label := scalar(value).strip():
-            return label
-        raise Unusable("missing_field", "is empty")
+        if not (label := scalar(value).strip()):
+            raise Unusable("missing_field", "is empty")
+        if self.field.whole_floats and b"." in label:
+            label = scalar(float(label)) if _SCIENTIFIC.fullmatch(label) else label
+            return re.sub(WHOLE_FLOAT.encode(), rb"\1", label)
+        return label
 
     def convert_column(self, values: pa.Array) -> Any:
         if values.type in STRINGS:
@@ -22,4 +46,6 @@ class Label(Codec):
             return None
         labels = pc.ascii_trim_whitespace(values.cast(pa.large_string())).cast(pa.large_binary())
         require(pc.binary_length(labels).to_numpy())
-        return labels
+        distinct = labels.dictionary_encode()
+        spelt = pa.array(map(self.convert, distinct.dictionary.to_pylist()), pa.large_binary())
+        return spelt.take(distinct.indices)

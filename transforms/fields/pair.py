@@ -16,7 +16,9 @@ class Pair(Text):
         assert vocabulary
         first, second = (part.row_lengths() for part in parts)
         markers = len(vocabulary.pair_template) - 2
-        lengths = tf.where(tf.minimum(first, second) > 0, first + second + markers, 0)
+        sides = zip((first, second), self.field.parts, strict=True)
+        needed = [length for length, part in sides if not part.optional] or [first + second]
+        lengths = tf.where(tf.reduce_min(needed, 0) > 0, first + second + markers, 0)
         if cut:  # The longer side gives way first, and of two equal ones the first does.
             short = tf.minimum(tf.minimum(first, second), (cut - markers) // 2)
             long = tf.minimum(tf.maximum(first, second), cut - markers - short)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from lengthwise.transforms.fields import Field
 from lengthwise.transforms.fields.codec import SequenceCodec
 from lengthwise.transforms.fields.label import Label
-from lengthwise.transforms.fields.values import Unusable, json_list, plain, utf8, wrong_type
+from lengthwise.transforms.fields.values import Unusable, plain, spelt_list, utf8, wrong_type
 
 NO_TAG = -1
 
@@ -29,17 +29,20 @@ class Tags(SequenceCodec):
             with suppress(Unusable):
                 tags.update(self.convert(value))
         ready = b"-100" in tags and all(tag.isdigit() for tag in tags - {b"-100"})
-        return self.field.model_copy(update={"kind": "targets"}) if ready else self.field
+        changes = {"kind": "targets"} if ready and "-100" not in self.field.ignored else {}
+        return self.field.model_copy(update=changes)
 
     def convert(self, value: Any) -> list[bytes]:
         tags = [value] if type(value) is int else value
         if isinstance(value, str | bytes):
             cell = utf8(value)
-            tags = json_list(cell)
+            tags = spelt_list(cell)
             if tags is None:
                 if cell.startswith(b"['"):
-                    raise wrong_type(value, "a JSON list, whose strings take double quotes")
-                return cell.split()
+                    raise wrong_type(value, "a whole list")
+                tags = cell.split()
+                if b"." not in cell:
+                    return tags
         if not isinstance(tags, list) or any(tag is None for tag in tags):
             raise wrong_type(value, "a list of labels")
         return list(map(Label(self.field).convert, map(plain, tags)))

@@ -1,9 +1,13 @@
 """What the codecs share when they read a Python value."""
 
+import ast
 import datetime
 import decimal
 import math
+import re
 import uuid
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +16,11 @@ import orjson
 FLOAT_LIMIT = float(np.finfo(np.float32).max)
 
 _PRINTED = (datetime.date, datetime.time, decimal.Decimal, uuid.UUID)
+_PRINTED_ITEM = re.compile(
+    r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+    r"|([+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf))(?![\w.+-])"
+    r"|(\[|\]|\.\.\.)|[\s,]+|(?:np\.\w+|array)\(|(?:dtype=[\w'<]+)?\)"
+)
 
 
 class Unusable(Exception):
@@ -59,12 +68,45 @@ def scalar(value: Any) -> bytes:
     raise wrong_type(value, "a single value")
 
 
-def json_list(cell: bytes) -> list[Any] | None:
-    """The list that a table's cell spells in JSON, if it does."""
+def spelt_list(cell: bytes) -> list[Any] | None:
+    """The list that a table's cell spells, if it does, as JSON, Python or NumPy prints one."""
     if not cell.lstrip().startswith(b"["):
         return None
     try:
         items: list[Any] = orjson.loads(cell)
     except orjson.JSONDecodeError:
-        return None
+        return _printed_list(cell.decode(errors="replace"))
     return items
+
+
+def _printed_list(text: str) -> list[Any] | None:
+    """`ast.literal_eval` would join the strings of NumPy, which prints no commas."""
+    if _PRINTED_ITEM.sub("", text):
+        return None
+    lists: list[list[Any]] = [[]]
+    try:
+        for string, number, mark in _PRINTED_ITEM.findall(text):
+            if mark == "...":
+                raise Unusable("wrong_type", "holds a list that was printed with `...` for a part")
+            if mark == "[":
+                lists.append([])
+            elif mark == "]":
+                closed = lists.pop()
+                lists[-1].append(closed)
+            elif string:
+                lists[-1].append(ast.literal_eval(string))
+            elif number:
+                lists[-1].append(int(number) if number.lstrip("+-").isdigit() else float(number))
+    except (IndexError, SyntaxError, ValueError):
+        return None
+    is_whole = len(lists) == 1 == len(lists[0])
+    return lists[0][0] if is_whole else None
+
+
+def lists_in(sample: Sequence[Any]) -> list[list[Any]]:
+    """Those of the values that are lists, or spell one."""
+    found = []
+    for value in sample:
+        with suppress(Unusable):
+            found.append(spelt_list(utf8(value)) if isinstance(value, str | bytes) else value)
+    return [value for value in found if isinstance(value, list)]

@@ -15,8 +15,8 @@ from lengthwise.transforms.fields.codec import SequenceCodec, flattened, require
 from lengthwise.transforms.fields.values import (
     FLOAT_LIMIT,
     Unusable,
-    json_list,
     plain,
+    spelt_list,
     utf8,
     wrong_type,
 )
@@ -87,7 +87,7 @@ def _vector_list(value: Any) -> list[list[Any]]:
     """A sequence of vectors. Bare numbers are vectors of width 1."""
     items = value
     if isinstance(value, str | bytes):
-        items = json_list(utf8(value)) if value.strip() else []
+        items = spelt_list(utf8(value)) if value.strip() else []
     if not isinstance(items, list):
         raise wrong_type(value, "a list of vectors")
     if set(map(type, items)) <= {list}:

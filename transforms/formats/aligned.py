@@ -1,5 +1,6 @@
 """Line-aligned files: line N of each file is one column of record N."""
 
+import codecs
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -7,14 +8,16 @@ import pyarrow as pa
 
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field
-from lengthwise.transforms.formats import limits, lines
+from lengthwise.transforms.formats import limits, lines, streams
+from lengthwise.transforms.formats.listing import InputFile
 from lengthwise.transforms.formats.pieces import (
     Piece,
     Survey,
     at_lines,
+    count_lines,
     cuts_of,
     survey_lines,
-    whole,
+    undivided,
 )
 from lengthwise.transforms.formats.records import RawRecords
 from lengthwise.transforms.formats.selectors import missing_column
@@ -26,28 +29,28 @@ survey = survey_lines
 def locate(source: Source, surveys: Sequence[Survey]) -> list[Piece]:
     """Cuts all files at the same line numbers, once it is sure that they pair up."""
     files = range(len(source.files))
-    if not surveys:
-        _check_counts(source)
-        return [whole(source)]
     cuts = [cuts_of(surveys, file) for file in files]
+    if min(each[-1].lines for each in cuts) <= 1:  # Not surveyed, or its lines may end in CR.
+        _check_counts(source)
+        return undivided(source)
     _check_counts(source, [each[-1].lines for each in cuts])
     largest = max(files, key=lambda file: source.files[file].size)
     return at_lines(source, [cut.lines for cut in cuts[largest]], cuts)
 
 
 def _check_counts(source: Source, counts: Sequence[int] | None = None) -> None:
-    counts = counts or [
-        sum(
-            passage.lines
-            for passage in lines.passages(
-                whole(source), limits.BATCH_BYTES, file=file, any_bytes=True
-            )
-        )
-        for file in range(len(source.files))
-    ]
+    counts = counts or [_lines(file, source.encoding) for file in source.files]
     if len(set(counts)) > 1:
         each = [f"{file.path} has {n}" for file, n in zip(source.files, counts, strict=True)]
         raise InputError(f"Aligned files need as many lines each, but {' and '.join(each)}.")
+
+
+def _lines(file: InputFile, encoding: str | None) -> int:
+    chunks = streams.in_utf8(streams.chunks(file, limits.BATCH_BYTES), file.path, encoding)
+    count, last = 0, b""
+    for data, _ in lines.with_line_feeds(chunks, file.path):
+        count, last = count + count_lines(data), data or last
+    return count + (last.removeprefix(codecs.BOM_UTF8)[-1:] not in (b"", b"\n"))
 
 
 def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[RawRecords]:

@@ -22,17 +22,22 @@ FORMATS = {
     "tsv": Format("tables", ("tsv", "tab"), divisible=True),
     "jsonl": Format("jsonl", ("jsonl", "ndjson", "json"), divisible=True),
     "parquet": Format("parquet", ("parquet", "pq"), divisible=True, textual=False),
+    "arrow": Format("arrow", ("arrow", "arrows", "feather"), textual=False),
     "tfrecord": Format("tfrecord", ("tfrecord", "tfrecords", "tfrec"), textual=False),
+    "conll": Format("conll", ("conll", "conll03", "iob", "iob2")),
+    "conllu": Format("conll", ("conllu", "conllup")),
+    "npy": Format("arrays", ("npy",), textual=False),
+    "npz": Format("arrays", ("npz",), textual=False),
 }
 
-_CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
+_CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd", "zstd": "zstd"}
 _BY_EXTENSION = {extension: name for name in FORMATS for extension in FORMATS[name].extensions}
-_SHARD = re.compile(r"-\d+-of-\d+$")
+_SHARD = re.compile(r"-\d+-of-\d+(?=\.|$)")
 
 
 def compression(path: str) -> str | None:
-    """Arrow's name for the codec that `path` ends in."""
-    return _CODECS.get(path.rpartition(".")[2].lower())
+    """The codec that `path` ends in."""
+    return _CODECS.get(_plain(path).rpartition(".")[2])
 
 
 def hints_at_a_format(path: str) -> bool:
@@ -40,9 +45,15 @@ def hints_at_a_format(path: str) -> bool:
     return any(part in _BY_EXTENSION for part in path.rpartition("/")[2].lower().split(".")[1:])
 
 
+def extension_of(path: str) -> str:
+    """Less its codec's and its shard's, as in `a.csv.gz` or `a.tfrecord-00000-of-00004`."""
+    stem, _, extension = _plain(path).rpartition(".")
+    return stem.rpartition(".")[2] if extension in _CODECS else extension
+
+
 def format_of(path: str) -> str:
-    """The format that the extension tells, as in `a.csv.gz` or `a.tfrecord-00000-of-00004`."""
-    stem, _, extension = path.lower().rpartition(".")
-    if extension in _CODECS:
-        extension = stem.rpartition(".")[2]
-    return _BY_EXTENSION.get(_SHARD.sub("", extension) if "-" in extension else extension, "text")
+    return _BY_EXTENSION.get(extension_of(path), "text")
+
+
+def _plain(path: str) -> str:
+    return (_SHARD.sub("", path) if "-of-" in path else path).lower()

@@ -11,6 +11,7 @@ from lengthwise.transforms.formats.quoting import Header, Quotes
 from lengthwise.transforms.formats.records import Fault, Ints, RawRecords
 
 _BAD_QUOTE = Fault("bad_quote", "A quoted cell goes on after its closing quote.")
+_ESCAPED = Fault("bad_quote", "A quote has a backslash before it, so give --backslash-escapes.")
 _REPEATED = Fault("repeated_header", "The row repeats the header.")
 
 
@@ -18,7 +19,7 @@ class _Cells:
     """Every cell's range in `data`. Record `i` has the cells from `first[i]` to `last[i]`."""
 
     def __init__(self, data: bytes, header: Header, bounds: Ints) -> None:
-        self.data, self.bounds = data, bounds
+        self.data, self.bounds, self._backslashes = data, bounds, header.backslashes
         self.codes = codes = np.frombuffer(data, np.uint8)
         marks = np.flatnonzero((codes == ord(header.delimiter)) | (codes == 10))
         feeds = codes[marks] == 10
@@ -54,6 +55,8 @@ class _Cells:
         opens = self.bounds[::2]
         quoted = opens.take(np.searchsorted(opens, starts), mode="clip") == starts
         column = slices(self.data, starts + quoted, stops - quoted)
+        if self._backslashes:
+            column = pc.if_else(quoted, pc.replace_substring(column, b"\\\\", b"\\"), column)
         if b'""' not in self.data:
             return column
         return pc.if_else(quoted, pc.replace_substring(column, b'""', b'"'), column)
@@ -82,6 +85,8 @@ def cut(
         faults[row] = Fault("wrong_columns", f"The row has {counts[row]} cells, not {width}.")
     for row in np.searchsorted(cells.stops[cells.last], quotes.stray).tolist():
         faults[row] = _BAD_QUOTE
+    if not header.backslashes and not header.bare_quotes:
+        faults |= {row: _ESCAPED for row in faults if b'\\"' in cells.record(row)}
     if named > 1 and values:
         name = pa.scalar(header.names[wanted[0]].encode(), pa.large_binary())
         for row in pc.indices_nonzero(pc.equal(values[0], name)).to_pylist():

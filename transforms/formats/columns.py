@@ -1,6 +1,7 @@
 """Turns rows into a batch: whole columns at once, and value by value only where that fails."""
 
 import functools
+import math
 import reprlib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -87,6 +88,9 @@ def _column(values: Any, codec: Codec, first: int, faults: dict[int, Fault]) -> 
     results = []
     for row, value in enumerate(python_values(values), first):
         try:
+            if codec.field.optional and _is_absent(value):
+                results.append(codec.absent)
+                continue
             if value is None:
                 raise Unusable("missing_field", "is absent or null")
             results.append(codec.convert(plain(value)))
@@ -94,6 +98,13 @@ def _column(values: Any, codec: Codec, first: int, faults: dict[int, Fault]) -> 
             faults[row] = _fault(unusable.reason, codec.field.path, unusable.problem)
             results.append(None)
     return pa.array(results, codec.raw_type)
+
+
+def _is_absent(value: Any) -> bool:
+    """pandas leaves NaN, or an empty cell, where there is no value."""
+    if isinstance(value, str | bytes):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 @functools.lru_cache

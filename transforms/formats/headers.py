@@ -47,8 +47,9 @@ def read_header(
     single = len(dialect.columns) == 1
     delimiter = usual if dialect.delimiter or single else delimiters(line, usual)[0]
     quoted = all(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in line.split(delimiter))
+    bare = delimiter == "\t" and (single or not quoted) and not dialect.backslash_escapes
     header, body = (
-        Header(delimiter, dialect.columns, delimiter == "\t" and (single or not quoted)),
+        Header(delimiter, dialect.columns, bare, backslashes=dialect.backslash_escapes),
         head,
     )
     if not dialect.columns:

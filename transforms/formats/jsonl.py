@@ -1,6 +1,9 @@
-"""JSON Lines: one JSON value a line."""
+"""JSON Lines: one JSON value a line. A `.json` file may hold an array in their place."""
 
-from collections.abc import Iterator, Sequence
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -8,20 +11,78 @@ import orjson
 
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field
-from lengthwise.transforms.formats import limits, selectors
+from lengthwise.transforms.formats import json_array, limits, selectors, streams
+from lengthwise.transforms.formats.catalog import extension_of
 from lengthwise.transforms.formats.lines import line_rows
-from lengthwise.transforms.formats.pieces import Piece, locate_lines, survey_lines
-from lengthwise.transforms.formats.records import Fault, RawRecords
+from lengthwise.transforms.formats.pieces import (
+    Piece,
+    Survey,
+    locate_lines,
+    survey_lines,
+    undivided,
+)
+from lengthwise.transforms.formats.records import Fault, Gatherer, RawRecords
+from lengthwise.transforms.formats.sources import Source
 
 survey = survey_lines
-locate = locate_lines
 
 _BLANK = Fault("blank", "")
+_START = rb"(?:\xef\xbb\xbf)?\s*"
+_SPREAD = re.compile(_START + rb"[\[{][ \t]*[\r\n]")
+_ARRAY = re.compile(_START + rb"\[")
+
+
+def locate(source: Source, surveys: Sequence[Survey]) -> list[Piece]:
+    """Only the fields tell an array from a line that is one, so neither is cut."""
+    if surveys and (_ARRAY.match(head := _head(source)) or _SPREAD.match(head)):
+        return undivided(source)
+    return locate_lines(source, surveys)
 
 
 def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[RawRecords]:
+    size = min(size, limits.OBJECT_BYTES)
     arrays = any(field.path.startswith("[") for field in fields)
-    for rows in line_rows(pieces, min(size, limits.OBJECT_BYTES)):
+
+    def is_whole(piece: Piece) -> bool:
+        head = b"" if piece.spans else _head(piece.source)
+        return bool(_SPREAD.match(head) or (not arrays and _ARRAY.match(head)))
+
+    for whole, run in groupby(pieces, is_whole):
+        yield from _items(run, fields, size) if whole else _lines(run, fields, size, arrays)
+
+
+def _head(source: Source) -> bytes:
+    """Nothing where the name says that it has lines, which spares small files a second opening."""
+    if extension_of(source.path) in ("jsonl", "ndjson"):
+        return b""
+    raw = streams.chunks(source.files[0], 4096)
+    return next(streams.in_utf8(raw, source.path, source.encoding), (b"", 0))[0]
+
+
+def _items(pieces: Iterable[Piece], fields: Sequence[Field], size: int) -> Iterator[RawRecords]:
+    def taken() -> RawRecords:
+        rows = held.take()
+        (records,) = rows.values
+        if len(fields) == 1:  # An array of texts has no keys.
+            records = [{fields[0].path: r} if isinstance(r, str) else r for r in records]
+        return _selected(rows, records, fields)
+
+    held = Gatherer(1)
+    for piece in pieces:
+        counted = 0
+        for line, value, data, used in json_array.items(piece.source, size):
+            held.add(piece.source.path, line, [value], data)
+            held.size, counted = held.size + used - counted, used
+            if held.data >= size:
+                yield taken()
+        held.size += piece.size - counted
+    yield taken()
+
+
+def _lines(
+    pieces: Iterable[Piece], fields: Sequence[Field], size: int, arrays: bool
+) -> Iterator[RawRecords]:
+    for rows in line_rows(pieces, size):
         lines: list[bytes] = rows.values[0].to_pylist()
         for row in np.flatnonzero(rows.line == 1):
             _check_first_line(rows.paths[rows.file[row]], lines[row].strip(), arrays)
@@ -34,23 +95,28 @@ def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterato
             rows.file, rows.line = rows.file[kept], rows.line[kept]
             rows.faults = {row: it for row, it in enumerate(records) if isinstance(it, Fault)}
             records = [None if isinstance(record, Fault) else record for record in records]
-        rows.values = [selectors.select(records, field.path) for field in fields]
-        rows.names = selectors.names_in(next(filter(None, records), None))
         rows.original = lines.__getitem__
+        _selected(rows, records, fields)
         del records
         yield rows
+
+
+def _selected(rows: RawRecords, records: Sequence[Any], fields: Sequence[Field]) -> RawRecords:
+    rows.values = [selectors.select(records, field.path) for field in fields]
+    rows.names = selectors.names_in(next(filter(None, records), None))
+    return rows
 
 
 def _check_first_line(path: str, line: bytes, arrays: bool) -> None:
     if line.startswith(b"[") and not arrays:
         raise InputError(
-            f"{path} holds a JSON array, but JSON Lines has one object on each line: "
-            "`jq -c '.[]'` converts it, or a path such as text=[0] reads lines that are arrays."
+            f"{path} holds a JSON array, but JSON Lines has one object on each line: give it a "
+            "name that ends in .json, or read lines that are arrays with a path such as text=[0]."
         )
     if line == b"{":
         raise InputError(
             f"{path} spreads its JSON over several lines, but JSON Lines has one object on each: "
-            "`jq -c .` converts it."
+            "give it a name that ends in .json."
         )
 
 
@@ -60,6 +126,10 @@ def _parsed(line: bytes) -> Any:
     try:
         return orjson.loads(line)
     except orjson.JSONDecodeError as error:
+        try:  # Python writes NaN, Infinity and lone surrogates, which are not JSON.
+            return json.loads(line.decode(errors="surrogateescape"))
+        except (ValueError, RecursionError):
+            pass
         if "UTF-8" in error.msg:
             return Fault("invalid_utf8", "The line is not valid in the input's encoding.")
         if "depth" in error.msg:

@@ -1,4 +1,4 @@
-"""Cuts text into lines with NumPy, at LF or CRLF and nowhere else."""
+"""Cuts text into lines with NumPy, at LF or CRLF, or at CR in a file that has no LF."""
 
 import codecs
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.formats import limits, magic, streams
 from lengthwise.transforms.formats.pieces import Piece, count_lines
 from lengthwise.transforms.formats.records import Ints, RawRecords
@@ -60,13 +61,13 @@ def _spanned(piece: Piece, size: int, file: int, any_bytes: bool) -> Iterator[Pa
     line, at_start = piece.first_line - span.skip, span.start == 0
     held: list[bytes] = []  # The start of a line whose end is still to come.
     held_bytes = pending = 0
-    for data, used in streams.in_utf8(raw, entry.path, piece.source.encoding):
+    decoded = streams.in_utf8(raw, entry.path, piece.source.encoding)
+    for data, used in decoded if any_bytes or span.start else with_line_feeds(decoded, entry.path):
         pending += used
         if at_start and data:
             at_start, data = False, data.removeprefix(codecs.BOM_UTF8)
             if not any_bytes:
                 magic.check_text(entry.path, data)
-                magic.check_line_ends(entry.path, data)
         end = data.rfind(b"\n") + 1
         if held_bytes + (data.find(b"\n") if end else len(data)) > limits.RECORD_BYTES:
             raise limits.too_large(entry.path, line, ", and only LF or CRLF ends a line")
@@ -83,6 +84,20 @@ def _spanned(piece: Piece, size: int, file: int, any_bytes: bool) -> Iterator[Pa
         yield Passage(b"".join([*held, ending]), line, 1, pending)
     elif pending:
         yield Passage(b"", line, 0, pending)
+
+
+def with_line_feeds(chunks: Iterator[streams.Chunk], path: str) -> Iterator[streams.Chunk]:
+    """A whole file's chunks, with LF for CR if it has no LF."""
+    returns = False
+    for data, used in chunks:
+        if b"\n" in data and returns:
+            raise InputError(f"{path} ends some lines with CR alone: save it with LF or CRLF.")
+        if b"\n" in data:
+            yield data, used
+            yield from chunks
+            return
+        returns = returns or b"\r" in data[:-1]
+        yield data.replace(b"\r", b"\n") if returns else data, used
 
 
 def _within_row_limit(data: bytes) -> Iterator[tuple[bytes, int]]:

@@ -12,19 +12,27 @@ from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.formats.catalog import compression
 
-# What file managers, archivers and Spark leave beside the data.
-_CLUTTER = {"Thumbs.db", "desktop.ini", "__MACOSX", "_SUCCESS", "_metadata", "_common_metadata"}
+# What file managers, archivers, Spark and Databricks leave beside the data.
+_CLUTTER = re.compile(
+    r"\..*|Thumbs\.db|desktop\.ini|__MACOSX|_SUCCESS|_temporary|_delta_log|_(spark_|common_)?metadata"
+    r"|_(started|committed)_\w+|.*_\$folder\$",
+    re.DOTALL,
+)
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 Info = Mapping[str, Any]
 
 
+class NoInputError(InputError):
+    pass
+
+
 class InputFile(NamedTuple):
     path: str
     size: int
     stamp: str
-    """The time of the last change in nanoseconds, or an object's generation or ETag."""
+    """The time of the last change in nanoseconds, or an object's generation, ETag or blob id."""
     gzipped: bool = False
     """Whether it is an object with `Content-Encoding: gzip`."""
     column: str | None = None
@@ -37,7 +45,7 @@ class InputFile(NamedTuple):
 
 def stamp(info: Info) -> str:
     """What changes when the file is written again."""
-    tag = info.get("generation") or info.get("ETag") or info.get("etag")
+    tag = info.get("generation") or info.get("ETag") or info.get("etag") or info.get("blob_id")
     return str(tag or round(info["mtime"] * 1e9))
 
 
@@ -51,7 +59,7 @@ def find(pattern: str, output: str) -> list[InputFile]:
     except PermissionError as error:
         raise InputError(f"{error.filename or pattern} cannot be read: no permission.") from error
     if not found:
-        raise InputError(f"No input file matches {pattern}.")
+        raise NoInputError(f"No input file matches {pattern}.")
     return [file for _, file in found]
 
 
@@ -59,6 +67,7 @@ class _Search:
     def __init__(self, pattern: str, output: str) -> None:
         self.inside_output = output + "/"
         self.system = storage.filesystem(pattern)
+        self.system.invalidate_cache()
         self.scheme = "" if storage.is_local(pattern) else pattern.partition("://")[0] + "://"
 
     def files(self, pattern: str) -> Iterator[InputFile]:
@@ -102,7 +111,9 @@ class _Search:
         for path, entry in paths.items():
             if path == folder or f"{path}/".startswith(self.inside_output):
                 continue  # A bucket may list a folder's own marker.
-            if hidden or not _hidden(path.rpartition("/")[2]):
+            if (name := path.rpartition("/")[2]) == "_delta_log":
+                _check_delta_log(path)
+            if hidden or not _CLUTTER.fullmatch(name):
                 yield path, entry if self.scheme else _info(entry)
 
     def _below(self, path: str, info: Info, above: tuple[Any, ...]) -> Iterator[InputFile]:
@@ -136,5 +147,11 @@ def _gzipped(path: str, info: Info) -> bool:
     return encoding == "gzip"
 
 
-def _hidden(name: str) -> bool:
-    return name.startswith(".") or name in _CLUTTER
+def _check_delta_log(folder: str) -> None:
+    """The files of rows that were deleted or rewritten stay beside the others."""
+    commits = [storage.join(folder, n) for n in storage.names(folder) if n.endswith(".json")]
+    if any(b'{"remove":' in data for data in storage.each(storage.read, commits)):
+        raise InputError(
+            f"{posixpath.dirname(folder)} is a Delta table that has had rows replaced, whose old "
+            "files would be read too: export it as Parquet."
+        )

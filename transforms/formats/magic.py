@@ -11,11 +11,13 @@ _KINDS = {
     rb"\x1f\x8b\x08": "a gzip file: give it a name that ends in .gz",
     rb"BZh[1-9]1AY&SY": "a bzip2 file: give it a name that ends in .bz2",
     rb"\x28\xb5\x2f\xfd": "a zstd file: give it a name that ends in .zst",
-    rb"\xfd7zXZ\x00": f"an xz file: {_UNPACK}",
+    rb"\xfd7zXZ\x00": "an xz file: give it a name that ends in .xz",
     rb"PK\x03\x04": f"a zip archive or an Office file: {_UNPACK}, or save it as text or CSV",
     rb"\xd0\xcf\x11\xe0": "an Office file: save it as text or CSV",
     rb"(?s:.{257})ustar[\x00 ][0 ][0\x00]": f"a tar archive: {_UNPACK}",
     rb"PAR1\x15": "a Parquet file: give --format parquet",
+    rb"ARROW1\0\0": "an Arrow file: give --format arrow",
+    rb"\x93NUMPY": "a NumPy file: give --format npy",
     rb"%PDF-\d\.\d[\r\n]": "a PDF file: save it as text",
     rb"version https://git-lfs\.github\.com/": "a Git LFS pointer: fetch it with `git lfs pull`",
 }
@@ -44,8 +46,3 @@ def check_text(path: str, data: bytes) -> None:
             "or, if it is UTF-16, give --encoding utf-16 (with no BOM, --encoding utf-16-le or "
             "--encoding utf-16-be)."
         )
-
-
-def check_line_ends(path: str, data: bytes) -> None:
-    if b"\n" not in data and data.count(b"\r") >= 3:
-        raise InputError(f"{path} ends its lines with CR alone: save it with LF or CRLF.")

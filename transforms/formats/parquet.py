@@ -3,16 +3,15 @@
 import contextlib
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lengthwise.transforms.errors import InputError, UnreachableError
 from lengthwise.transforms.fields import Field
-from lengthwise.transforms.formats import limits, selectors, streams
+from lengthwise.transforms.formats import limits, streams
+from lengthwise.transforms.formats.columnar import Picker
 from lengthwise.transforms.formats.pieces import Cut, Piece, Survey, at_lines, share, whole
 from lengthwise.transforms.formats.records import RawRecords
 from lengthwise.transforms.formats.sources import Source
@@ -70,19 +69,18 @@ def _rows(
     file: pq.ParquetFile, piece: Piece, fields: Sequence[Field], size: int
 ) -> Iterator[RawRecords]:
     path, span = piece.source.path, piece.span()
-    routes = [_route(path, field.path, file.schema_arrow.names) for field in fields]
+    picker = Picker(path, fields, file.schema_arrow.names)
     groups = range(span.start, file.num_row_groups if span.end is None else span.end)
     count = file.metadata.num_rows if piece.lines is None else piece.lines
     stats = [file.metadata.row_group(group) for group in groups]
     widest = max((each.total_byte_size // max(each.num_rows, 1) for each in stats), default=0)
-    columns = list({route[0]: None for route in routes})
     step = min(size // (widest + 1) + 1, _ROWS)
     at, done, used = -span.skip, 0, 0
-    for batch in file.iter_batches(step, groups, columns, use_threads=False) if count else ():
+    for batch in file.iter_batches(step, groups, picker.columns, False) if count else ():
         wanted, at = batch[max(-at, 0) : max(count - at, 0)], at + len(batch)
         if len(wanted):
             line = np.arange(len(wanted)) + piece.first_line + done
-            values = [_values(wanted[route[0]], route[1:], path, line[0]) for route in routes]
+            values = picker.values(wanted, line[0])
             done += len(wanted)
             before, used = used, piece.size * done // count
             yield RawRecords(values, [path], np.zeros_like(line), line, used - before)
@@ -93,30 +91,3 @@ def _rows(
     if not count:
         none = np.zeros(0, np.int64)
         yield RawRecords([[] for _ in fields], [path], none, none, piece.size)
-
-
-def _route(path: str, wanted: str, names: Sequence[str]) -> list[str | int]:
-    route: list[str | int] = [wanted] if wanted in names else selectors.steps(wanted)
-    if route[0] not in names:
-        raise selectors.missing_column(path, wanted, names)
-    if sum(name == route[0] for name in names) > 1:
-        raise InputError(f"{path} has more than one column called {route[0]!r}: rename one.")
-    return route
-
-
-def _values(column: pa.Array, route: Sequence[str | int], path: str, first: int) -> Any:
-    if pa.types.is_nested(column.type):
-        column.validate(full=True)
-    while route and pa.types.is_struct(column.type):
-        if route[0] not in column.type.names:
-            raise selectors.missing_column(f"A struct in {path}", str(route[0]), column.type.names)
-        column, route = pc.struct_field(column, [route[0]]), route[1:]
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    if column.nbytes > limits.RECORD_BYTES:
-        for row in range(len(column)):
-            if column[row : row + 1].nbytes > limits.RECORD_BYTES + 64:  # Offsets are not data.
-                raise limits.too_large(path, first + row)
-    if route:
-        return selectors.follow(column.to_pylist(maps_as_pydicts="lossy"), route)
-    return column

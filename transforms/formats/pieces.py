@@ -66,6 +66,12 @@ def whole(source: Source) -> Piece:
     return Piece(source, 0, source.size)
 
 
+def undivided(source: Source) -> list[Piece]:
+    """For a large source that turns out not to be divisible: its first piece holds it all."""
+    nothing = (Span(0, 0),) * len(source.files)
+    return [whole(source), *(Piece(source, n, 0, 1, nothing, 0) for n in range(1, source.pieces))]
+
+
 def share(total: int, index: int, count: int) -> tuple[int, int]:
     """Where the `index`th of `count` even parts of `total` starts and ends."""
     return total * index // count, total * (index + 1) // count

@@ -8,11 +8,11 @@ from lengthwise.transforms.fields import Field, inputs_of
 from lengthwise.transforms.fields.values import plain
 from lengthwise.transforms.formats.columns import python_values, to_batch
 from lengthwise.transforms.formats.pieces import whole
-from lengthwise.transforms.formats.reading import reader, record_rows
+from lengthwise.transforms.formats.reading import raw_records, record_rows
 from lengthwise.transforms.formats.records import RawRecords
-from lengthwise.transforms.formats.selectors import missing_column, names_in
+from lengthwise.transforms.formats.selectors import MissingColumnError, missing_column, names_in
 from lengthwise.transforms.formats.sources import Source
-from lengthwise.transforms.spec import Spec, fields_of
+from lengthwise.transforms.spec import TRAIN, Spec, fields_of, holdouts_of
 from lengthwise.transforms.tally import Tally
 
 _PROBE_BYTES = 256 << 10
@@ -26,7 +26,8 @@ def probe(spec: Spec, sources: Sequence[Source]) -> tuple[Field, ...]:
     Raises `InputError` for the mistakes that those records already show.
     """
     groups: dict[tuple[str, str], list[Source]] = {}
-    for source in sources:
+    held_out = holdouts_of(spec)
+    for source in (source for source in sources if source.split not in held_out):
         groups.setdefault((source.split, source.format), []).append(source)
     samples = []
     complete = True
@@ -34,12 +35,21 @@ def probe(spec: Spec, sources: Sequence[Source]) -> tuple[Field, ...]:
         if name == "text" and sum(other == split for other, _ in groups) > 1:
             _check_stray_text(group[0], inputs_of(fields_of(spec)))
         pieces = [whole(source) for source in group[:_PROBE_FILES]]
-        found = reader(name).read(pieces, inputs_of(fields_of(spec)), _PROBE_BYTES)
-        if rows := next((rows for rows in found if len(rows.line)), None):
-            _check_columns(rows, inputs_of(fields_of(spec)))
-            samples.append(rows)
-        complete &= len(group) <= _PROBE_FILES and not any(len(more.line) for more in found)
+        found = raw_records(pieces, inputs_of(fields_of(spec)), _PROBE_BYTES)
+        try:
+            if rows := next((rows for rows in found if len(rows.line)), None):
+                _check_columns(rows, inputs_of(fields_of(spec)))
+                samples.append(rows)
+            complete &= len(group) <= _PROBE_FILES and not any(len(more.line) for more in found)
+        except MissingColumnError as error:
+            for field in fields_of(spec) if split != TRAIN else ():
+                if field.path == error.column and not field.is_sequence:
+                    advice = f"; if {split} has none, give --optional {field.name}."
+                    raise InputError(str(error).rstrip(".") + advice) from None
+            raise
     fields = _probed(fields_of(spec), samples)
+    if all(name == "text" for _, name in groups):  # A line of JSON there is text to learn from.
+        fields = tuple(field.model_copy(update={"spelt": False}) for field in fields)
     # A bad start need not mean a bad corpus, so a part of it is given more room.
     tolerated = spec.max_rejects if complete else max(spec.max_rejects, 0.9)
     tally = Tally.sum(to_batch(rows, inputs_of(fields)).tally() for rows in samples)
@@ -49,7 +59,8 @@ def probe(spec: Spec, sources: Sequence[Source]) -> tuple[Field, ...]:
 
 def _check_stray_text(source: Source, fields: Sequence[Field]) -> None:
     """Keeps a README that lies among tables from being taken for one of their columns."""
-    if column := next((field.path for field in fields if field.path != "text"), None):
+    needed = (field for field in fields if not field.optional)
+    if column := next((field.path for field in needed if field.path != "text"), None):
         raise InputError(
             f"{source.path} is plain text and has no column {column!r}: "
             "leave it out by naming the other files with a glob."
@@ -70,7 +81,8 @@ def _check_columns(rows: RawRecords, fields: Sequence[Field]) -> None:
     if rows.names is None or not parsed:
         return
     for field, values in zip(fields, rows.values, strict=True):
-        if field.path not in rows.names and all(values[row] is None for row in parsed):
+        absent = field.path not in rows.names and all(values[row] is None for row in parsed)
+        if absent and not field.optional:
             raise missing_column(rows.paths[rows.file[parsed[0]]], field.path, rows.names)
 
 

@@ -28,6 +28,8 @@ class Header(NamedTuple):
     """Whether quotes are text by default, as in a TSV."""
     spaced: bool = False
     """Whether a space after a separator is a part of it, as it is all along the header."""
+    backslashes: bool = False
+    """Whether a quoted cell has one before each quote or backslash in it, as Spark writes."""
 
 
 class Quotes(NamedTuple):
@@ -35,6 +37,11 @@ class Quotes(NamedTuple):
     """Each opening quote's offset and then its closing one's. The last may be left open."""
     stray: Ints = _NONE
     """The closing quotes that something other than the cell's end follows."""
+
+
+def doubled(data: bytes) -> bytes:
+    """With each quote that a backslash escapes doubled instead, which moves no byte."""
+    return b"\\\\".join(part.replace(b'\\"', b'""') for part in data.split(b"\\\\"))
 
 
 def find_quotes(data: bytes, header: Header, *, final: bool, resumed: bool = False) -> Quotes:

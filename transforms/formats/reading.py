@@ -8,13 +8,14 @@ for source in sources:
 
 import importlib
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from functools import partial
+from itertools import groupby, islice
 from typing import Any, Protocol, cast
 
 import numpy as np
 
 from lengthwise.transforms.fields import Field, inputs_of
-from lengthwise.transforms.formats import limits, selectors
+from lengthwise.transforms.formats import grouping, limits, selectors
 from lengthwise.transforms.formats.catalog import FORMATS
 from lengthwise.transforms.formats.columns import to_batch
 from lengthwise.transforms.formats.pieces import Piece, Survey, whole
@@ -57,14 +58,43 @@ def read(pieces: Sequence[Piece], fields: Sequence[Field]) -> Iterator[Records]:
 
 
 def _batches(pieces: Sequence[Piece], fields: Sequence[Field]) -> Iterator[Records]:
-    for (name, encoding), run in groupby(pieces, lambda it: (it.source.format, it.source.encoding)):
+    for (_, encoding), run in groupby(pieces, lambda it: (it.source.format, it.source.encoding)):
         # Bytes that come out of a decoder are text, and can be as invalid as text can.
         wanted = [
             field.model_copy(update={"kind": "text"}) if encoding and field.traits.binary else field
             for field in fields
         ]
-        for rows in reader(name).read(list(run), wanted, limits.BATCH_BYTES):
+        for rows in raw_records(list(run), wanted, limits.BATCH_BYTES):
             yield to_batch(rows, wanted)
+
+
+def raw_records(
+    pieces: Sequence[Piece], fields: Sequence[Field], size: int
+) -> Iterator[RawRecords]:
+    """Of pieces of one format. A file may lack the column of an optional field."""
+    source, read = pieces[0].source, reader(pieces[0].source.format).read
+    if source.dialect and source.dialect.group_by:
+        read = partial(grouping.grouped, read, source.dialect.group_by)
+    if not any(field.optional for field in fields):
+        return read(pieces, fields, size)
+    return (rows for piece in pieces for rows in _present(read, piece, fields, size))
+
+
+def _present(
+    read: grouping.Read, piece: Piece, fields: Sequence[Field], size: int
+) -> Iterator[RawRecords]:
+    found = read([piece], fields, size)
+    try:
+        yield from islice(found, 1)
+    except selectors.MissingColumnError as error:
+        absent = [n for n, field in enumerate(fields) if field.path == error.column]
+        if not absent or len(fields) == 1 or not fields[at := absent[0]].optional:
+            raise
+        for rows in _present(read, piece, [*fields[:at], *fields[at + 1 :]], size):
+            rows.values.insert(at, [None] * len(rows.line))
+            rows.origins = rows.origins and [*rows.origins[:at], rows.paths[0], *rows.origins[at:]]
+            yield rows
+    yield from found
 
 
 def from_records(

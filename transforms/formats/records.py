@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lengthwise.transforms.fields import Field
+from lengthwise.transforms.fields.text import ITEM
 from lengthwise.transforms.formats import limits
 from lengthwise.transforms.tally import Drop, Tally
 
@@ -37,17 +38,32 @@ class Records:
     size: int
     """The bytes of input that it used up."""
     rounded: list["Rounding"] = field(default_factory=list)
+    left_out: Tally = field(default_factory=Tally)
+    """Those that `--holdout` and `--dedup` took from it."""
+
+    def drop(self, row: int, reason: str, detail: str) -> Drop:
+        values = (column[row].as_py() for column in self.columns.columns)
+        excerpt = "\t".join(map(_shown, values))[:200]
+        return Drop(self.paths[self.file[row]], int(self.line[row]), reason, detail, excerpt)
 
     def tally(self) -> Tally:
         rounded: Counter[str] = Counter()
         for rounding in self.rounded:
             rounded[rounding.name] += rounding.values
-        return Tally(
+        own = Tally(
             read=len(self.line) + len(self.rejects),
             dropped=Counter(reject.reason for reject in self.rejects),
             rounded=rounded,
             samples=(*self.rejects, *(rounding.first for rounding in self.rounded)),
         )
+        return Tally.sum([own, self.left_out])
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bytes):
+        value = value[1:200].replace(ITEM, b" ") if value.startswith(ITEM) else value[:200]
+        return value.decode(errors="replace")[:100]
+    return str(value[:50] if isinstance(value, list) else value)[:100]
 
 
 class Rounding(NamedTuple):

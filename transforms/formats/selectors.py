@@ -63,7 +63,17 @@ def names_in(record: Any) -> list[str]:
     return list(islice(below(record, "", 4), _LISTED + 1))
 
 
-def missing_column(origin: str, column: str, names: Iterable[str], advice: str = "") -> InputError:
+class MissingColumnError(InputError):
+    column = ""
+
+
+def missing_column(
+    origin: str, column: str, names: Iterable[str], advice: str = ""
+) -> MissingColumnError:
     shown = [repr(name[:60]) for name in names]
     listed = ", ".join(shown[:_LISTED]) + (" and more" if len(shown) > _LISTED else "")
-    return InputError(f"{origin} has no column {column!r}: it has {listed or 'none'}{advice}.")
+    error = MissingColumnError(
+        f"{origin} has no column {column!r}: it has {listed or 'none'}{advice}."
+    )
+    error.column = column
+    return error

@@ -3,22 +3,18 @@
 import codecs
 import hashlib
 import os
-import posixpath
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.formats.catalog import FORMATS, format_of
+from lengthwise.transforms.formats.layouts import by_split
 from lengthwise.transforms.formats.listing import InputFile, find
-from lengthwise.transforms.spec import TRAIN, Spec
+from lengthwise.transforms.spec import TRAIN, Spec, holdouts_of
 
 PIECE_BYTES = 8 << 20
 """Manifests count ranges of a file in pieces, so this is a part of the format."""
-
-_TFDS_INFO = "dataset_info.json"
-_TFDS_SHARD = re.compile(r".+?-([\w-]+)\.(\w+)-\d+-of-\d+")
 
 
 class Dialect(NamedTuple):
@@ -29,6 +25,8 @@ class Dialect(NamedTuple):
     delimiter: str | None = None
     columns: tuple[str, ...] = ()
     skip_rows: int = 0
+    backslash_escapes: bool = False
+    group_by: str | None = None
 
 
 class Source(NamedTuple):
@@ -61,6 +59,7 @@ class Source(NamedTuple):
             or not FORMATS[self.format].divisible
             or any(file.codec for file in self.files)
             or not _cuts_at_line_feeds(self.encoding)
+            or (self.dialect and self.dialect.group_by)
         ):
             return 1
         return -(-self.size // PIECE_BYTES)
@@ -88,19 +87,31 @@ def list_sources(spec: Spec) -> list[Source]:
     ]
     seen = set()
     for given, pattern in patterns:
-        for split, file in _by_split(given, find(pattern, spec.output)):
+        found = find(pattern, spec.output)
+        # Whatever their names, documents are what was asked for.
+        each = [(given, f) for f in found] if spec.format == "documents" else by_split(given, found)
+        for split, file in each:
             if (key := (split, file.path)) not in seen:
                 seen.add(key)
                 name = spec.format or format_of(file.path)
                 sources.append(Source(split, name, (file,), dialects[name]))
-    sources = _held_out(sources) if spec.split else sources
+    named = {entry.partition("=")[0].partition(".")[0] for entry in spec.split}
+    sources = with_holdouts(_apart(sources, named) if named else sources, spec)
     sources.sort(key=lambda source: (source.split != TRAIN, source.split))
-    if sources[0].split != TRAIN:
+    if not sources or sources[0].split != TRAIN:
         raise InputError(
-            f"The TFDS folder of {sources[0].path} has no train split: "
-            "name the files to learn from with a glob."
+            f"{patterns[0][1]} has no train split: name the files to learn from with a glob."
         )
     return sources
+
+
+def with_holdouts(sources: list[Source], spec: Spec) -> list[Source]:
+    """A split that is held out reads the training split's files, and keeps its own share."""
+    names = holdouts_of(spec)
+    for source in (source for source in sources if source.split in names):
+        raise InputError(f"--holdout {source.split} needs another name: {source.path} is in that.")
+    train = [source for source in sources if source.split == TRAIN]
+    return sources + [source._replace(split=name) for name in names for source in train]
 
 
 def digest(sources: Iterable[Source]) -> str:
@@ -113,14 +124,14 @@ def digest(sources: Iterable[Source]) -> str:
     return hashlib.sha256("\0".join(sorted(lines)).encode()).hexdigest()
 
 
-def _held_out(sources: list[Source]) -> list[Source]:
-    """Takes the files of other splits out of `train`, unless it was given no others."""
-    others = [file for source in sources if source.split != TRAIN for file in source.files]
+def _apart(sources: list[Source], named: set[str]) -> list[Source]:
+    """Takes the `named` splits' files out of the others, unless `train` would then have none."""
+    others = [file for source in sources if source.split in named for file in source.files]
     stamps, paths = {file.stamp for file in others}, {_resolved(file) for file in others}
     kept = [
         source
         for source in sources
-        if source.split != TRAIN
+        if source.split in named
         or not all(file.stamp in stamps and _resolved(file) in paths for file in source.files)
     ]
     return kept if any(source.split == TRAIN for source in kept) else sources
@@ -128,30 +139,6 @@ def _held_out(sources: list[Source]) -> list[Source]:
 
 def _resolved(file: InputFile) -> str:
     return os.path.realpath(file.path) if storage.is_local(file.path) else file.path
-
-
-def _by_split(given: str, found: Sequence[InputFile]) -> Iterator[tuple[str, InputFile]]:
-    """Each file's split: the one given, but for the shards in a prepared TFDS folder."""
-    marked = {posixpath.dirname(file.path) for file in found if file.path.endswith(_TFDS_INFO)}
-    shards = {
-        file.path: match[1]
-        for file in (found if marked else ())
-        if posixpath.dirname(file.path) in marked
-        and (match := _TFDS_SHARD.fullmatch(posixpath.basename(file.path)))
-    }
-    prepared = {posixpath.dirname(path) for path in shards}
-    if given != TRAIN and len(set(shards.values())) > 1 and given not in shards.values():
-        raise InputError(
-            f"{min(prepared)} has no split called {given}: name the files wanted with a glob."
-        )
-    for file in found:
-        if file.path in shards:
-            if given in (TRAIN, shards[file.path]):
-                yield shards[file.path], file
-            elif given not in shards.values():
-                yield given, file
-        elif not prepared or posixpath.dirname(file.path) not in prepared:
-            yield given, file
 
 
 def _aligned_files(entries: Sequence[str], output: str) -> Iterator[tuple[InputFile, ...]]:
@@ -171,20 +158,20 @@ def _aligned_files(entries: Sequence[str], output: str) -> Iterator[tuple[InputF
 
 def dialect_of(spec: Spec, kind: str) -> Dialect | None:
     if not FORMATS[kind].textual:
-        return None
+        return Dialect(group_by=spec.group_by) if spec.group_by else None
     name = codecs.lookup(spec.encoding or "utf-8").name
     try:
         "".encode(name)
     except (LookupError, UnicodeError):
         raise InputError(f"--encoding {spec.encoding} is not a text encoding.") from None
     encoding = None if name in ("utf-8", "utf-8-sig") else name
-    dialect = Dialect(encoding=encoding)
-    if FORMATS[kind].module == "tables":
-        dialect = Dialect(
-            encoding=encoding,
+    dialect = Dialect(encoding=encoding, group_by=spec.group_by)
+    if FORMATS[kind].module in ("tables", "conll"):
+        dialect = dialect._replace(
             delimiter=_delimiter(spec.delimiter),
             columns=spec.columns,
             skip_rows=spec.skip_rows,
+            backslash_escapes=spec.backslash_escapes,
         )
     return None if dialect == Dialect() else dialect
 

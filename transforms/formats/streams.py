@@ -5,10 +5,9 @@ import contextlib
 from collections.abc import Iterator
 from typing import IO
 
-import pyarrow as pa
-
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError, UnreachableError
+from lengthwise.transforms.formats import compression
 from lengthwise.transforms.formats.listing import InputFile, stamp
 
 Chunk = tuple[bytes, int]
@@ -66,18 +65,14 @@ def _decompressed(file: InputFile, raw: IO[bytes], codec: str, size: int) -> Ite
     if not file.size:
         raise InputError(f"{damaged}: it is empty.")
     used = 0
-    stream = pa.CompressedInputStream(raw, codec)
-    while True:
-        try:
-            data = stream.read(size)
-        except (UnreachableError, FileNotFoundError):
-            raise
-        except OSError as error:
-            raise InputError(f"{damaged}: {str(error).strip(' .')}.") from error
-        if not data:
-            break
-        before, used = used, raw.tell()
-        yield data, used - before
+    try:
+        for data in compression.decompressed(raw, codec, size):
+            before, used = used, raw.tell()
+            yield data, used - before
+    except (UnreachableError, FileNotFoundError):
+        raise
+    except compression.FAULTS as error:
+        raise InputError(f"{damaged}: {str(error).strip(' .')}.") from error
     if used < file.size:
         yield b"", file.size - used
 

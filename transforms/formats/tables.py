@@ -33,7 +33,7 @@ _REOPENED = b'"\n'
 
 def survey(source: Source, index: int) -> Survey:
     """The rows' lines that start in one range, read both as outside a quoted cell and as inside."""
-    header, body = read_header(source, lines.passages(whole(source), _SMALL_READ), ())
+    header, body = read_header(source, _passages(whole(source), _SMALL_READ), ())
     above = max(next(body).first_line - 1, 0)
     top = _after(source, 0, above, source.size)
     start, end = (
@@ -100,7 +100,15 @@ def _text(source: Source, start: int, end: int) -> bytes:
     raw = streams.chunks(source.files[0], limits.BATCH_BYTES, start, end)
     text = b"".join(data for data, _ in streams.in_utf8(raw, source.path, source.encoding))
     text = text if start else text.removeprefix(codecs.BOM_UTF8)
+    text = quoting.doubled(text) if source.dialect and source.dialect.backslash_escapes else text
     return text + b"\n" if text and not text.endswith(b"\n") else text
+
+
+def _passages(piece: Piece, size: int) -> Iterator[Passage]:
+    found, dialect = lines.passages(piece, size), piece.source.dialect
+    if dialect and dialect.backslash_escapes:
+        return (passage._replace(data=quoting.doubled(passage.data)) for passage in found)
+    return found
 
 
 def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[RawRecords]:
@@ -128,10 +136,10 @@ def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterato
 def _opened(
     piece: Piece, wanted: Sequence[str], size: int
 ) -> tuple[str, Header, Iterator[Passage]]:
-    source, passages = piece.source, lines.passages(piece, size)
+    source, passages = piece.source, _passages(piece, size)
     if piece.index == 0:
         return source.path, *read_header(source, passages, wanted)
-    header, _ = read_header(source, lines.passages(whole(source), _SMALL_READ), wanted)
+    header, _ = read_header(source, _passages(whole(source), _SMALL_READ), wanted)
     return source.path, header, passages
 
 
@@ -169,9 +177,11 @@ def _whole_records(
 
     def unclosed(start: int) -> InputError:
         line = first_line + data.count(b"\n", 0, start)
+        advice = 'close it, and double any quote inside it, as in "a ""b"" c"'
+        if data.find(b'\\"', start) >= 0 and not header.backslashes:
+            advice += ", or give --backslash-escapes"
         return InputError(
-            f"{path}:{line}: a quote opens a cell here and is never properly closed: "
-            'close it, and double any quote inside it, as in "a ""b"" c".'
+            f"{path}:{line}: a quote opens a cell here and is never properly closed: {advice}."
         )
 
     # Such a cell may have swallowed any number of rows, so it is more than one bad record.

@@ -7,6 +7,7 @@ from lengthwise.transforms.fields import Field
 from lengthwise.transforms.formats.lines import line_rows
 from lengthwise.transforms.formats.pieces import Piece, locate_lines, survey_lines
 from lengthwise.transforms.formats.records import RawRecords
+from lengthwise.transforms.formats.selectors import missing_column
 
 survey = survey_lines
 locate = locate_lines
@@ -15,6 +16,8 @@ locate = locate_lines
 def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[RawRecords]:
     """The line is the file's one column, under whatever name the fields give it."""
     columns = list(dict.fromkeys(field.path for field in fields))
+    for field in (field for field in fields if field.optional and len(columns) > 1):
+        raise missing_column(pieces[0].source.path, field.path, columns[:1])
     if len(columns) > 1:
         raise InputError(
             f"{pieces[0].source.path} is read as plain text, whose one column cannot be "

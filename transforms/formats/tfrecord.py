@@ -1,6 +1,7 @@
 """TFRecord files of `tf.train.Example`s, with every checksum checked."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -48,11 +49,21 @@ def _value(example: Any, field: Field) -> Any:
     return found
 
 
+def _chunks(file: InputFile, size: int) -> Iterator[streams.Chunk]:
+    """`TFRecordWriter` compresses whatever the name. A record's size can look like gzip's mark."""
+    found = streams.chunks(file, size)
+    head, used = next(found, (b"", 0))
+    is_framed = len(head) < HEADER.size or checksum(head[:8]) == HEADER.unpack_from(head)[1]
+    if is_framed or file.codec or not head.startswith((b"\x1f\x8b", b"\x78")):
+        return chain([(head, used)], found)
+    return streams.chunks(file._replace(gzipped=True), size)
+
+
 def _records(file: InputFile, size: int) -> Iterator[tuple[list[bytes], int]]:
     """The records that each chunk of the file completes, and the input that it used up."""
     held: list[bytes] = []
     missing, number = HEADER.size, 1
-    for chunk, used in streams.chunks(file, size):
+    for chunk, used in _chunks(file, size):
         held.append(chunk)
         missing -= len(chunk)
         records = []

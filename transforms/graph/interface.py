@@ -32,6 +32,8 @@ DROP_REASONS = {
     "unseen_label": "the label is not one of the training split's",
     "overlong": "a sequence is longer than --max-length",
     "no_target": "no token is to be predicted, or truncation left none",
+    "short": "a sequence is shorter than --min-length",
+    "ratio": "the lengths differ by more than --max-ratio",
 }
 
 

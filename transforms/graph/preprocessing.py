@@ -1,6 +1,7 @@
 """The one `preprocessing_fn`: tokens, ids, lengths, drops and bucket numbers all come from here."""
 
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import Any, Protocol
 
 import tensorflow as tf
@@ -11,6 +12,7 @@ from lengthwise.transforms.graph import interface, tagging
 from lengthwise.transforms.graph.ragged import either, ragged
 from lengthwise.transforms.planning.buckets.options import caps_of
 from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.tokenizers import labels
 from lengthwise.transforms.tokenizers.tokenizer import Analyzer
 from lengthwise.transforms.vocabulary import Vocabulary
 
@@ -61,9 +63,9 @@ def preprocess(
     tokens = tf.stack([lengths for _, _, lengths in composed.values()], axis=1)
     lengths = tokens + [(spec.bos + spec.eos) * field.is_marked for field in sequences]
     drops = _follow_tokens(spec, fields, inputs, values, tokens)
-    drops["empty"] = tf.reduce_any(tokens == 0, axis=1)
+    drops |= _by_length(spec, sequences, values, tokens, lengths)
 
-    outputs = {field.key: tf.identity(values[field.name]) for field in fields if field.is_scalar}
+    outputs = {f.key: f.codec.finished(values[f.name]) for f in fields if f.is_scalar}
     for field in (field for field in fields if not field.is_scalar):
         owner, codec = owner_of(field, fields), field.sequence_codec
         marks = (
@@ -77,7 +79,8 @@ def preprocess(
         if field.owner and owner.traits.companion == "loss_mask":  # `</s>` alone is no target.
             drops["no_target"] |= tf.reduce_sum(done, axis=1) <= int(after is not None)
 
-    usable = ~(drops["empty"] | drops["tag_count"] | drops["no_target"])
+    reasons = "empty", "tag_count", "no_target", "short", "ratio"
+    usable = ~tf.reduce_any([drops[reason] for reason in reasons], axis=0)
     if all(vocabulary.frozen for vocabulary in vocabularies if not vocabulary.tokenizer):
         usable &= ~drops["unseen_label"]
     shapes = analyzers.shapes(tf.boolean_mask(lengths, usable), part)
@@ -106,9 +109,16 @@ def _encode(
 ) -> dict[str, Any]:
     """The ids of one vocabulary's inputs, and the tokens in each word of the one that is tagged."""
     tokenizer, made = vocabulary.implementation(spec), {}
-    words = {t: tagging.words_of(inputs[t.name]) for t in texts if interface.is_tagged(t, fields)}
+    tagged = (text for text in texts if interface.is_tagged(text, fields))
+    words = {text: tagging.words_of(inputs[text.name], text.itemized) for text in tagged}
     columns = [words[text].values if text in words else inputs[text.name] for text in texts]
-    for text, ids in zip(texts, tokenizer.encode(columns, analyzer), strict=True):
+    if texts[0].itemized and not words:  # Its lists' items are a further column.
+        columns[0], items = tagging.items_of(columns[0])
+        columns.append(items)
+    encoded = tokenizer.encode(columns, analyzer)
+    if len(encoded) > len(texts):
+        encoded[0] = tf.concat([encoded[0], encoded.pop()], axis=1)
+    for text, ids in zip(texts, encoded, strict=True):
         found = {text.name: ids}
         if text in words:
             found[text.name] = ragged(ids.values, tf.gather(ids.row_splits, words[text].row_splits))
@@ -133,16 +143,43 @@ def _follow_tokens(
     for field in (field for field in fields if not (field.is_sequence or field.owner)):
         ids = values[field.name]
         if field.is_labelled:
-            drops["unseen_label"] |= (ids if field.is_scalar else tf.reduce_min(ids, axis=1)) < 0
+            unseen = (ids < 0) & ~labels.is_ignored(inputs[field.name], field)
+            is_list = isinstance(ids, tf.RaggedTensor)
+            drops["unseen_label"] |= tf.reduce_any(unseen, axis=1) if is_list else unseen
+        if field.optional and not field.is_scalar:  # With no tags, every token has none.
+            counts = tokens[:, 0]
+            if field.by_word:
+                counts = values[interface.given(fields[0], "pieces").name].row_lengths()
+            nothing = tf.ragged.range(tf.where(ids.row_lengths() > 0, 0 * counts, counts)) * 0
+            values[field.name] = ids = tf.concat([ids, nothing + field.sequence_codec.marks[0]], 1)
         if field.by_word:
             pieces = values[interface.given(fields[0], "pieces").name]
             # These two have always taken a tag for each token.
             or_each = spec.tokenizer in ("wordpiece", "sentencepiece")
             filler = field.codec.padding
             values[field.name] = tagging.on_first_pieces(ids, pieces, filler, or_each=or_each)
-            drops["tag_count"] |= tagging.miscounted(inputs[field.name], pieces, or_each=or_each)
+            drops["tag_count"] |= tagging.miscounted(ids, pieces, or_each=or_each)
         elif not field.is_scalar:
-            drops["tag_count"] |= inputs[field.name].row_lengths() != tokens[:, 0]
+            drops["tag_count"] |= ids.row_lengths() != tokens[:, 0]
+    return drops
+
+
+def _by_length(
+    spec: Spec, sequences: Sequence[Field], values: Mapping[str, Any], tokens: Any, lengths: Any
+) -> dict[str, tf.Tensor]:
+    """The rows to drop. `lengths` count the markers, which `tokens` do not."""
+    spared = (tokens == 0) & [field.optional for field in sequences]
+    drops = {"empty": tf.reduce_any((tokens == 0) & ~spared, 1) | tf.reduce_all(spared, 1)}
+    if spec.min_length:
+        drops["short"] = tf.reduce_any((lengths < spec.min_length) & ~spared, 1)
+    if spec.max_ratio:
+        sides = tokens
+        if len(sequences) == 1:
+            sides = tf.stack([values[part.name].row_lengths() for part in sequences[0].parts], 1)
+        longest = tf.reduce_max(sides, 1, keepdims=True)
+        shortest = tf.reduce_min(tf.where(sides > 0, sides, longest), 1)
+        ratio = Fraction(str(spec.max_ratio)).limit_denominator(10**6)
+        drops["ratio"] = longest[:, 0] * ratio.denominator > shortest * ratio.numerator
     return drops
 
 

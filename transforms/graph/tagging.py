@@ -1,13 +1,24 @@
-"""Tags that belong to words, on text that is cut into subwords."""
+"""Tags that belong to words, on text that came as a list or is cut into subwords."""
 
 import tensorflow as tf
 
+from lengthwise.transforms.fields.text import ITEM
 from lengthwise.transforms.graph.ragged import ragged
 
 
-def words_of(text: tf.Tensor) -> tf.RaggedTensor:
+def items_of(text: tf.Tensor) -> tuple[tf.Tensor, tf.RaggedTensor]:
+    """Each row is either a text or a list of items, and is blank in the other of these two."""
+    mark = tf.constant(ITEM)
+    is_list = tf.equal(tf.strings.substr(text, 0, 1), mark)
+    items = tf.strings.split(tf.where(is_list, text, ""), mark)
+    return tf.where(is_list, "", text), items[:, 1:]
+
+
+def words_of(text: tf.Tensor, itemized: bool) -> tf.RaggedTensor:
     """Each but the first has a space before it, so that it gets the tokens it has in the text."""
-    words = tf.strings.split(text)
+    if itemized:
+        text, items = items_of(text)
+    words = tf.concat([tf.strings.split(text), items], 1) if itemized else tf.strings.split(text)
     places = tf.ragged.range(words.row_lengths()).values
     return words.with_values(tf.strings.join([tf.where(places > 0, " ", ""), words.values]))
 

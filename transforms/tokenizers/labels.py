@@ -7,6 +7,8 @@ import pyarrow as pa
 import tensorflow as tf
 
 from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.fields import Field
+from lengthwise.transforms.fields.label import WHOLE_FLOAT
 from lengthwise.transforms.fields.targets import IGNORED
 from lengthwise.transforms.spec import fields_of
 from lengthwise.transforms.tokenizers.splitting import Split
@@ -15,14 +17,36 @@ from lengthwise.transforms.tokenizers.tokenizer import Admission, Tokenizer
 MAX_CLASS_NUMBER = 10_000_000
 
 
+def _tidied(labels: Any, field: Field) -> Any:
+    """As the formats leave them."""
+    labels = tf.strings.strip(labels)
+    return tf.strings.regex_replace(labels, WHOLE_FLOAT, r"\1") if field.whole_floats else labels
+
+
+def is_ignored(labels: Any, field: Field) -> Any:
+    """Whether each means "none"."""
+    found = tf.strings.length(labels) < int(field.optional)
+    for value in field.ignored:
+        found |= tf.equal(_tidied(labels, field), value)
+    return found
+
+
 class Labels(Tokenizer):
     reserved = ()
 
+    @property
+    def _field(self) -> Field:
+        (field,) = (field for field in fields_of(self.spec) if field.name == self.vocabulary.name)
+        return field.model_copy(update={"whole_floats": self.vocabulary.whole_floats})
+
     def split(self, text: Any) -> Split:
-        is_ragged = isinstance(text, tf.RaggedTensor)
-        flat = tf.strings.strip(text.values if is_ragged else text)  # As the formats do.
-        distinct, _, counts = tf.unique_with_counts(flat)
+        is_ragged, field = isinstance(text, tf.RaggedTensor), self._field
+        flat = text.values if is_ragged else text
+        flat = tf.where(is_ignored(flat, field), "", _tidied(flat, field))  # Which has no id.
+        distinct, _, counts = tf.unique_with_counts(tf.boolean_mask(flat, flat != ""))
         return Split(flat, text.with_values if is_ragged else tf.identity, distinct, counts)
+
+    listed = split
 
     def candidates(self, totals: pa.Table) -> pa.Table:
         return totals
@@ -33,9 +57,8 @@ class Labels(Tokenizer):
         old = set(labels)
         seen = (label.decode() for label in sorted(candidates["token"].to_pylist()))
         new = [label for label in seen if label not in old]
-        is_tags = any(f.name == vocabulary.name and not f.is_scalar for f in fields_of(self.spec))
         if (
-            is_tags
+            not self._field.is_scalar
             and str(IGNORED) in new
             and all(re.fullmatch(r"-100|\d+", label) for label in new)
         ):

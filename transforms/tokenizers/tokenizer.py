@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from lengthwise.transforms.spec import RESERVED_TOKENS, Spec
 from lengthwise.transforms.tokenizers import ranking, vocab_file
-from lengthwise.transforms.tokenizers.splitting import Split
+from lengthwise.transforms.tokenizers.splitting import Split, rewrite
 from lengthwise.transforms.vocabulary import Vocabulary
 
 
@@ -66,13 +66,19 @@ class Tokenizer:
     def split(self, text: tf.Tensor) -> Split:
         raise NotImplementedError
 
+    def listed(self, tokens: tf.RaggedTensor) -> Split:
+        """Tokens that came as a list stay whole."""
+        words = rewrite(tokens.values, self.spec)
+        distinct, _, counts = tf.unique_with_counts(words, tf.int32)
+        return Split(words, tokens.with_values, distinct, counts)
+
     def look_up(self, table: Any, words: tf.Tensor) -> Any:
         """An id for each word, or a row of them."""
         return table.lookup(words)
 
     def encode(self, columns: Sequence[Any], analyzer: Analyzer) -> list[Any]:
         """The ids of each column of text."""
-        splits = list(map(self.split, columns))
+        splits = [(self.split if c.shape.rank == 1 else self.listed)(c) for c in columns]
         distinct = tf.concat([split.distinct for split in splits], 0)
         counts = tf.concat([split.counts for split in splits], 0)
         ready, table = analyzer.table(analyzer.count(distinct, counts))
@@ -92,7 +98,7 @@ class Tokenizer:
 
     def read(self, path: str) -> tuple[Vocabulary, dict[str, bytes]]:
         """The vocabulary of `--vocab-file`, and the assets that the graph needs, by name."""
-        tokens = vocab_file.lines(path, vocab_file.load(path))
+        tokens = vocab_file.tokens_of(path, vocab_file.load(path))
         return vocab_file.adopted(self.vocabulary, self.spec, tokens)
 
     def candidates(self, totals: pa.Table) -> pa.Table:

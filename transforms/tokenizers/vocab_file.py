@@ -1,5 +1,9 @@
 """Reads `--vocab-file`. Its tokens keep their ids; a reserved token that it lacks comes last."""
 
+import re
+
+from pydantic import NonNegativeInt, TypeAdapter, ValidationError
+
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError, UnreachableError
 from lengthwise.transforms.spec import Spec
@@ -11,6 +15,9 @@ _SPELLINGS = {
     "bos": ("<s>", "[CLS]"),
     "eos": ("</s>", "[SEP]"),
 }
+_FAIRSEQ = "<s>", "<pad>", "</s>", "<unk>"
+_NUMBERED = re.compile(r"([^ \t]+)([ \t])(-?[0-9.]{1,20}(?:e[+-]?[0-9]+)?)(?: #fairseq:overwrite)?")
+_MOST_IDS = 100_000_000
 
 
 def load(path: str) -> bytes:
@@ -34,22 +41,54 @@ def adopted(
     return vocabulary.model_copy(update=ids), {vocabulary.name: vocabulary.encode(tokens)}
 
 
-def lines(path: str, data: bytes) -> list[str]:
+def tokens_of(path: str, data: bytes) -> list[str]:
+    """By the id that the file's own tool gives each. An id that has no token has ""."""
     try:
-        tokens = data.decode("utf-8-sig").replace("\r\n", "\n").rstrip("\n").split("\n")
+        text = data.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(
             f"{path}, line {line}: a vocabulary file must be UTF-8 text (a SentencePiece model "
             "needs --tokenizer sentencepiece)."
         ) from error
-    seen: dict[str, int] = {}
-    for line, token in enumerate(tokens, 1):
-        if len(token.encode().split()) != 1 or token != token.strip(" \t\r\v\f"):
-            raise InputError(
-                f"{path}, line {line}: {token[:40]!r} is not one token. A vocabulary file has one "
-                "token on each line, with no counts, spaces or blank lines."
-            )
-        if seen.setdefault(token, line) != line:
-            raise InputError(f"{path}, line {line}: {token!r} is on line {seen[token]} too.")
+    is_json = path.lower().endswith(".json")
+    ids = _json_ids(path, text) if is_json else _line_ids(path, text.rstrip("\n").split("\n"))
+    if (size := max(ids.values(), default=-1) + 1) > _MOST_IDS:
+        raise InputError(f"{path} has the id {size - 1:,}, beyond the limit of {_MOST_IDS:,}.")
+    tokens = [""] * size
+    for token, id_ in ids.items():
+        if tokens[id_] or "\n" in token:
+            raise InputError(f"{path}: {token!r} holds a line break, or shares the id {id_}.")
+        tokens[id_] = token
     return tokens
+
+
+def _json_ids(path: str, text: str) -> dict[str, int]:
+    try:
+        found = TypeAdapter(dict[str, NonNegativeInt] | list[str]).validate_json(text, strict=True)
+    except ValidationError:
+        raise InputError(
+            f"{path} is neither a JSON list of tokens nor a table of their ids "
+            "(a tokenizer.json needs --tokenizer-file)."
+        ) from None
+    return found if isinstance(found, dict) else {token: id_ for id_, token in enumerate(found)}
+
+
+def _line_ids(path: str, lines: list[str]) -> dict[str, int]:
+    """A token that is there twice has its later id, as in BERT's own code."""
+    numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
+    if len(numbered) == len(lines):
+        lines, numbers = [match[1] for match in numbered], [match[3] for match in numbered]
+        ids = [int(number) for number in numbers if number.isdigit()]
+        if sorted(ids) == list(range(len(lines))) or ids == list(range(1, max(len(lines), 2) + 1)):
+            return dict(zip(lines, ids, strict=True))  # As Kaldi and OpenFst keep them.
+        if numbered[0][2] == " ":  # fairseq's counts. SentencePiece has a tab, and scores.
+            lines = [*_FAIRSEQ, *lines]
+    else:
+        for line, token in enumerate(lines, 1):
+            if len(token.encode().split()) > 1 or token != token.strip(" \t\r\v\f"):
+                raise InputError(
+                    f"{path}, line {line}: {token[:40]!r} is not one token. A vocabulary file has "
+                    "one token on each line, with a number after every one or after none."
+                )
+    return {token: id_ for id_, token in enumerate(lines)}

@@ -43,7 +43,9 @@ def test_so_are_packed_bytes_and_vectors_with_their_values(built):
 
 def test_an_epoch_has_each_example_as_it_was_given(small):
     batches = listed(Loader(small.path, batch_size=8))
-    assert dict(zip(real(batches, "n"), sequences(batches), strict=True)) == dict(enumerate(small.ids))
+    assert dict(zip(real(batches, "n"), sequences(batches), strict=True)) == dict(
+        enumerate(small.ids)
+    )
     in_order = real(listed(Loader(small.path, batch_size=8, shuffle=False)), "n")
     assert sorted(in_order) == sorted(real(batches, "n"))
     assert in_order != real(batches, "n")
@@ -120,7 +122,9 @@ def test_the_light_install_is_small_and_reads(service, packs):
     python = Path(service("LENGTHWISE_TEST_LIGHT"))
     files = [path for path in python.parents[1].rglob("*") if not path.is_symlink()]
     assert sum(path.stat().st_size for path in files) < 400e6
-    assert not any(path.name in ("tensorflow", "apache_beam") for path in files if "pyarrow" not in path.parts)
+    assert not any(
+        path.name in ("tensorflow", "apache_beam") for path in files if "pyarrow" not in path.parts
+    )
     script = f"""
 from lengthwise.dataset import Loader
 loader = Loader({packs[0].path!r}, batch_size=4, style="transformers")

@@ -50,7 +50,9 @@ def leg(read, source, hosts, stop, **options):
     steps = list(zip(*(batches for batches, _ in each), strict=True))
     assert all(len({batch["text_ids"].shape for batch in step}) == 1 for step in steps)
     assert len(state) < 400
-    return [sorted(row for batch in step for row in rows_of(batch)) for step in steps], json.loads(state)
+    return [sorted(row for batch in step for row in rows_of(batch)) for step in steps], json.loads(
+        state
+    )
 
 
 def check_epochs(steps, source):
@@ -77,7 +79,9 @@ def test_any_history_gives_each_row_once_in_each_epoch(source, seed):
     for stop in [*(rng.randrange(12) for _ in range(6)), 10**6]:
         size = rng.choice([{"batch_size": rng.randint(1, 6)}, {"tokens_per_batch": 100}])
         size = {"batch_size": 12} if stop > 12 else size
-        more, state = leg(by_loader, source, rng.randint(1, 5), stop, state=state, **size, **options)
+        more, state = leg(
+            by_loader, source, rng.randint(1, 5), stop, state=state, **size, **options
+        )
         steps += more
     check_epochs(steps, source)
 
@@ -88,7 +92,9 @@ def test_the_same_global_batch_gives_the_same_steps(source, seed):
     options = {"seed": seed, **length_of(source)}
     for stop in [*(rng.randrange(15) for _ in range(4)), 10**6]:
         hosts = rng.choice([1, 2, 3, 4, 6, 12])
-        more, state = leg(by_loader, source, hosts, stop, batch_size=12 // hosts, state=state, **options)
+        more, state = leg(
+            by_loader, source, hosts, stop, batch_size=12 // hosts, state=state, **options
+        )
         steps += more
     assert (steps, state) == leg(by_loader, source, 1, 10**6, batch_size=12, **options)
 

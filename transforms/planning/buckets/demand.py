@@ -30,9 +30,9 @@ class Demand:
         lengths = coarsen(capped.lengths, options) if len(capped.fields) == 2 else capped.lengths
         cells = Histogram(
             capped.fields,
-            round_up(lengths, options.multiple_of),
+            round_up(np.maximum(lengths, 1), options.multiple_of),  # An optional field can have 0.
             capped.counts,
-            round_up(capped.shortest, options.multiple_of),
+            round_up(np.maximum(capped.shortest, 1), options.multiple_of),
         )
         return cls(capped, cells.grouped())
 

@@ -36,7 +36,7 @@ class Histogram:
 
     @classmethod
     def count(cls, fields: tuple[str, ...], lengths: Ints, options: PlanOptions) -> Self:
-        """Summarises `[examples, fields]` raw, positive lengths."""
+        """Summarises `[examples, fields]` raw lengths."""
         lengths = np.asarray(lengths, np.int64).reshape(-1, len(fields))
         if lengths.max(initial=0) > MAX_LENGTH:
             raise InputError(f"A sequence is longer than the limit of {MAX_LENGTH:,}.")

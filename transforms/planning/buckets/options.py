@@ -99,7 +99,9 @@ class PlanOptions(BaseModel):
             raise ValueError("--max-length is beyond the last of --boundaries")
         if any(boundary % self.multiple_of for boundary in self.boundaries):
             raise ValueError("--boundaries must be multiples of --multiple-of")
-        if self.overlong != "truncate" and not (cap_of(self) or packs_whole(self) or self.is_partial):
+        if self.overlong != "truncate" and not (
+            cap_of(self) or packs_whole(self) or self.is_partial
+        ):
             raise ValueError(f"--overlong {self.overlong} needs --max-length")
         return self
 

@@ -1,0 +1,95 @@
+"""`--group-by`: a long table has a row for each step, and a run of rows is one record."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.fields import Field
+from lengthwise.transforms.formats import limits
+from lengthwise.transforms.formats.columns import python_values
+from lengthwise.transforms.formats.pieces import Piece
+from lengthwise.transforms.formats.records import Fault, Gatherer, RawRecords
+from lengthwise.transforms.formats.selectors import missing_column
+
+Read = Callable[[Sequence[Piece], Sequence[Field], int], Iterator[RawRecords]]
+
+
+class _Step(NamedTuple):
+    line: int
+    values: dict[str, Any]
+
+
+def grouped(
+    read: Read, by: str, pieces: Sequence[Piece], fields: Sequence[Field], size: int
+) -> Iterator[RawRecords]:
+    names = list(dict.fromkeys([by, *(name for field in fields for name in _columns(field))]))
+    columns = [Field(name="column", kind="keep", path=name) for name in names]
+    held = Gatherer(len(fields))
+    for piece in pieces:
+        path, seen = piece.source.path, set[Any]()
+        rows = _steps(read([piece], columns, size), names, path)
+        for key, run in groupby(rows, lambda step: step.values[by]):
+            steps = []
+            for step in run:
+                steps.append(step)
+                if (data := 8 * len(names) * len(steps)) > limits.RECORD_BYTES:
+                    raise limits.too_large(path, steps[0].line)
+            if key in seen:
+                raise InputError(
+                    f"{path}:{steps[0].line}: this {by} has come before, with other rows between: "
+                    f"sort the table by {by}, keeping the order of each one's steps."
+                )
+            seen.add(key)
+            held.add(path, steps[0].line, _record(steps, fields, by), data)
+            if held.data >= min(size, limits.OBJECT_BYTES):
+                yield held.take()
+        held.size += piece.size
+    yield held.take()
+
+
+def _columns(field: Field) -> list[str]:
+    return field.path.split(",") if field.kind == "vectors" else [field.path]
+
+
+def _steps(batches: Iterator[RawRecords], names: Sequence[str], path: str) -> Iterator[_Step]:
+    """A row that cannot be read could belong to either of two records, so it is no mere reject."""
+    for rows in batches:
+        values = list(map(python_values, rows.values))
+        for name, column in zip(names, values, strict=True):
+            if rows.names and name not in rows.names and set(map(type, column)) == {type(None)}:
+                raise missing_column(path, name, rows.names)
+        for row, (line, *cells) in enumerate(zip(rows.line.tolist(), *values, strict=True)):
+            if row in rows.faults:
+                raise InputError(f"{path}:{line}: {rows.faults[row].detail}")
+            if (
+                cells[0] in (None, b"", "")
+                or cells[0] != cells[0]
+                or isinstance(cells[0], list | dict)
+            ):
+                raise InputError(f"{path}:{line}: the row has no single {names[0]} to group by.")
+            yield _Step(line, dict(zip(names, cells, strict=True)))
+
+
+def _record(steps: Sequence[_Step], fields: Sequence[Field], by: str) -> list[Any] | Fault:
+    record: list[Any] = []
+    for field in fields:
+        if field.kind == "vectors":
+            names = _columns(field)
+            record.append([[n for name in names for n in _numbers(s.values[name])] for s in steps])
+            continue
+        values = [step.values[field.path] for step in steps]
+        if field.is_scalar and any(repr(value) != repr(values[0]) for value in values):
+            return Fault("wrong_type", f"{field.path} varies within one {by}, as only --tags may.")
+        if field.kind == "ids":
+            values = [number for value in values for number in _numbers(value)]
+        record.append(values[0] if field.is_scalar else values)
+    return record
+
+
+def _numbers(cell: Any) -> list[Any]:
+    if isinstance(cell, str | bytes):
+        with suppress(ValueError):
+            return [float(cell)]
+    return cell if isinstance(cell, list) else [cell]
