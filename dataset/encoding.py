@@ -42,12 +42,6 @@ def binary(data: bytes | npt.NDArray[np.generic] | pa.Buffer, offsets: Integers)
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
-def strings(lists: pa.Array) -> pa.Array:
-    """Each list of numbers as the bytes that it has in memory."""
-    values, splits = lists.flatten().to_numpy(), lists.offsets.to_numpy()
-    return binary(values, (splits - splits[0]) * values.itemsize)
-
-
 def offsets_of(array: pa.Array) -> npt.NDArray[np.int64]:
     """Of a `large_binary` array, into its data buffer."""
     return np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, array.offset * 8)

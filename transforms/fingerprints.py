@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from lengthwise.transforms import lists
 from lengthwise.transforms.fields import Field, inputs_of
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.spec import TRAIN, Spec, holdouts_of
@@ -82,6 +83,4 @@ def _strings(column: pa.Array) -> pa.Array:
         return column
     if pa.types.is_large_binary(column.type.value_type):
         return pc.binary_join(column, pa.scalar(b"\xff", pa.large_binary()))
-    values, splits = column.flatten().to_numpy(), column.offsets.to_numpy()
-    buffers = [None, pa.py_buffer((splits - splits[0]) * values.itemsize), pa.py_buffer(values)]
-    return pa.Array.from_buffers(pa.large_binary(), len(column), buffers)
+    return lists.as_strings(column)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from lengthwise.transforms import lists
 from lengthwise.transforms.fields import Field, owner_of
 from lengthwise.transforms.fields.codec import Ints
 from lengthwise.transforms.planning.buckets.options import packs_whole, row_shape
@@ -72,14 +73,14 @@ def packed(
             )
             continue
         axis = sequences.index(owner_of(field, fields))
-        tokens = examples[field.key].take(order)
+        tokens = lists.taken(examples[field.key], order)
         columns[field.key] = field.sequence_codec.regrouped(tokens, totals[:, axis])
         if field.is_sequence:
             own = pa.LargeListArray.from_arrays(splits, np.ascontiguousarray(lengths[:, axis]))
             columns[field.packed_keys.lengths] = own
     rows = pa.record_batch(columns)
     if random and not packs_whole(spec):
-        rows = rows.take(random.permutation(len(rows)))
+        rows = lists.reordered(rows, random.permutation(len(rows)))
     return rows, int(np.diff(splits).max())
 
 

@@ -105,7 +105,10 @@ class Selection:
             examples={bucket: int(counts[bucket]) for bucket in used},
             tokens={bucket: int(tokens[bucket]) for bucket in used},
             field_tokens={field.name: len(found) for field, found in ids.items()},
-            unknown={f.name: int((ids[f] == unk).sum()) for f, unk in self._unknown_ids.items()},
+            unknown={
+                field.name: 0 if unk is None else np.count_nonzero(ids[field] == unk)
+                for field, unk in self._unknown_ids.items()
+            },
             longest=examples.lengths.max(axis=0, initial=0).tolist(),
             outliers=tuple(
                 Place(file=batch.paths[batch.file[row]], line=batch.line[row], length=length)

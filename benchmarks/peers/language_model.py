@@ -34,7 +34,9 @@ def datatrove(tokenizer: str, corpus: Path, out: Path) -> None:
     from datatrove.pipeline.readers import JsonlReader
     from datatrove.pipeline.tokens import DocumentTokenizer
 
-    write = DocumentTokenizer(str(out / "ids"), tokenizer_name_or_path=tokenizer, eos_token=END)
+    # With its default of 10,000 documents at a time, two tasks need over 24 GB.
+    options = {"tokenizer_name_or_path": tokenizer, "eos_token": END, "batch_size": 100}
+    write = DocumentTokenizer(str(out / "ids"), **options)
     steps = [JsonlReader(str(corpus)), write]
     LocalPipelineExecutor(steps, tasks=2, workers=2, logging_dir=str(out / "logs")).run()
 

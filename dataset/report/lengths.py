@@ -36,7 +36,8 @@ def _histogram(rows: Histogram, plan: Plan) -> dict[str, Any]:
 
 def _heat_map(rows: Histogram, plan: Plan) -> dict[str, Any]:
     """Each cell is `[column, row, examples]`, and bin `i` is above `edges[i]` up to the next."""
-    sides, tops = rows.lengths.T, np.array(plan.shapes).max(axis=0).tolist()
+    sides = rows.lengths.T.clip(1)  # An optional field can be empty.
+    tops = np.array(plan.shapes).max(axis=0).tolist()
     axes = [_edges(side, rows.counts, top, _CELLS) for side, top in zip(sides, tops, strict=True)]
     x, y = (edges.searchsorted(side) - 1 for (edges, _), side in zip(axes, sides, strict=True))
     counts = np.bincount(x * _CELLS + y, rows.counts).astype(np.int64)

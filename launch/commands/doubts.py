@@ -110,7 +110,7 @@ def _numbers(field: Field, labels: Sequence[str]) -> Iterator[str]:
         shown = next((label for label in moved if label != odd), odd)
         yield (
             f"the numbers of {field.name} did not keep their values, so {shown} has the id "
-            f"{ids[shown]}; if {odd} means none, --ignore-label {odd} makes it -1 and keeps the rest"
+            f"{ids[shown]}; if {odd} means none, --ignore-label {odd} makes it -1, and they do"
         )
     else:
         yield (

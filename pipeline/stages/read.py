@@ -16,10 +16,12 @@ from lengthwise.pipeline.partition import grouped
 from lengthwise.pipeline.stages.spill import narrowed
 from lengthwise.pipeline.stages.stage import Spread, Stage, step
 from lengthwise.transforms import fingerprints, storage
+from lengthwise.transforms.fields import inputs_of
 from lengthwise.transforms.formats import reading, sources
 from lengthwise.transforms.formats.pieces import Piece
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.formats.sources import Source
+from lengthwise.transforms.graph import interface
 from lengthwise.transforms.selection import pretokenized
 from lengthwise.transforms.spec import TRAIN, holdouts_of
 from lengthwise.transforms.tally import Tally
@@ -75,9 +77,11 @@ class Task(NamedTuple):
 
     def saving(self, batches: Iterator[Records], job: Job) -> Iterator[Records]:
         """Keeps the first pass's records in scratch files, so that they are tokenized once."""
-        count = 0
+        count, texts = 0, (field for field in inputs_of(job.fields) if field.is_text)
+        is_small = job.asset(job.vocabularies[0].name).count(b"\n") <= 1 << 16
+        types = {interface.given(field).name: "uint16" for field in texts if is_small}
         for count, batch in enumerate(batches, 1):
-            narrow = replace(batch, columns=narrowed(batch.columns))
+            narrow = replace(batch, columns=narrowed(batch.columns, types))
             storage.write(self._path(job, count), pickle.dumps((narrow, batch.columns.schema), 5))
             yield batch
         storage.write(self._path(job, 0), b"%d" % count)

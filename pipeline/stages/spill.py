@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.transforms import storage
+from lengthwise.transforms import lists, storage
 from lengthwise.transforms.graph.apply import Examples
 
 CHUNK_BYTES = 64 << 10
@@ -50,7 +50,7 @@ def spill(
     table = narrowed(pa.record_batch(examples.columns), types)
     order = random.permutation(len(table)) if random else np.arange(len(table))
     buckets = examples.buckets.astype(np.min_scalar_type(examples.buckets.max(initial=0)))
-    table = table.take(order[np.argsort(buckets[order], kind="stable")])
+    table = lists.reordered(table, order[np.argsort(buckets[order], kind="stable")])
     overhead = _ROW_BYTES + sum(_FEATURE_BYTES + len(name) for name in table.schema.names)
     messages: list[pa.Buffer] = []
     spills, position = [], 0

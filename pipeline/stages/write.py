@@ -14,7 +14,7 @@ from lengthwise.pipeline import monitor
 from lengthwise.pipeline.partition import grouped
 from lengthwise.pipeline.stages.spill import Spill
 from lengthwise.pipeline.stages.stage import Spread, Stage, step
-from lengthwise.transforms import storage
+from lengthwise.transforms import lists, storage
 from lengthwise.transforms.rows import packed, token_types
 from lengthwise.transforms.spec import stored_fields
 
@@ -68,7 +68,8 @@ class Write(Stage):
     @step
     def _write(self, contents: _Contents) -> tuple[int, tuple[Shard, Blocks]]:
         spec, (key, bucket, number, size, stretches) = self.job.spec, contents
-        chunks = storage.each(lambda stretch: stretch[0].read(*stretch[1:]), stretches)
+        each = map if storage.is_local(self.workspace.scratch) else storage.each
+        chunks = each(lambda stretch: stretch[0].read(*stretch[1:]), stretches)
         rows = pa.concat_batches([chunk for some in chunks for chunk in some])
         del chunks
         examples, most = len(rows), 1
@@ -77,9 +78,9 @@ class Write(Stage):
             rows, most = packed(rows, stored_fields(self.job.fields, spec), spec, random)
             for name in token_types(self.job.fields, (), spec):  # The spills have their types.
                 at = rows.schema.get_field_index(name)
-                rows = rows.set_column(at, name, encoding.strings(rows[name]))
+                rows = rows.set_column(at, name, lists.as_strings(rows[name]))
         elif random:
-            rows = rows.take(random.permutation(len(rows)))
+            rows = lists.reordered(rows, random.permutation(len(rows)))
         step = max(1, len(rows) * _ENCODED_AT_ONCE // rows.nbytes)
         slices = (rows[at : at + step] for at in range(0, len(rows), step))
         encoded = pa.concat_arrays(
@@ -91,12 +92,12 @@ class Write(Stage):
             f"{split}-{key:04d}-b{bucket:03d}-{number:04d}.tfrecord",
             memoryview(encoded.buffers()[2].slice(0, offsets[-1])),
         )
-        each = -(-len(rows) // min(max(stored.size // BLOCK_BYTES, 1), MAX_BLOCKS))
+        block = -(-len(rows) // min(max(stored.size // BLOCK_BYTES, 1), MAX_BLOCKS))
         monitor.progress(self.workspace, "Write", done=size)
         shard = Shard(
             **dict(stored), bucket=bucket, rows=len(rows), examples=examples, most_per_row=most
         )
-        return key, (shard, Blocks(len(rows), each, offsets[:-1:each].astype(np.uint32)))
+        return key, (shard, Blocks(len(rows), block, offsets[:-1:block].astype(np.uint32)))
 
 
 def _dealt(spills: Sequence[Spill], count: int) -> list[list[Stretch]]:

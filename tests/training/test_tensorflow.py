@@ -15,7 +15,7 @@ from lengthwise.dataset import load
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 corpus = load(sys.argv[1])
 batches = strategy.distribute_datasets_from_function(
-    lambda host: corpus.batches(batch_size=8, shard=(host.input_pipeline_id, host.num_input_pipelines))
+    lambda host: corpus.batches(batch_size=8, shard=(host.input_pipeline_id, 2))
 )
 with strategy.scope():
     mean = tf.Variable(0.0, aggregation=tf.VariableAggregation.MEAN)

@@ -1,11 +1,11 @@
 """A checksum of each file's values, which shows an edit that its size and time hide."""
 
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
+import google_crc32c
 import numpy as np
 import pyarrow as pa
 
@@ -25,7 +25,7 @@ class Checksums:
         for number, (data, cuts) in enumerate(buffers if paths else ()):
             for path, (start, end) in zip(paths, pairwise(cuts.tolist()), strict=True):
                 key = path, number
-                self._running[key] = zlib.crc32(data[start:end], self._running[key])
+                self._running[key] = google_crc32c.extend(self._running[key], data[start:end])
 
     def by_file(self) -> Counter[str]:
         totals: Counter[str] = Counter()
@@ -44,4 +44,4 @@ def _buffers(column: pa.Array, edges: Ints) -> Iterator[tuple[Any, Ints]]:
     if pa.types.is_large_list(column.type):
         yield from _buffers(column.values, offsets[edges])
     else:
-        yield memoryview(column.buffers()[2]), offsets[edges]
+        yield np.frombuffer(column.buffers()[2], np.uint8), offsets[edges]

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -48,7 +49,7 @@ def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterato
         return bool(_SPREAD.match(head) or (not arrays and _ARRAY.match(head)))
 
     for whole, run in groupby(pieces, is_whole):
-        yield from _items(run, fields, size) if whole else _lines(run, fields, size, arrays)
+        yield from (_items if whole else partial(_lines, arrays=arrays))(run, fields, size)
 
 
 def _head(source: Source) -> bytes:

@@ -1,5 +1,6 @@
 """A tokenizer in Hugging Face's format, from `--tokenizer-file`. `hub/` has its workings."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,12 +20,21 @@ from lengthwise.transforms.vocabulary import Vocabulary
 TABLES = "tokenizer.tables"
 
 
+@functools.lru_cache(maxsize=1)
+def _parsed(*files: tuple[str, bytes]) -> Pretrained:
+    """tf.Transform traces several times, and parsing takes longer than all else in a trace."""
+    return Pretrained(dict(files))
+
+
+_rules = functools.lru_cache(maxsize=1)(rules_of)
+
+
 class HuggingFace(Tokenizer):
     def pretrained(self, asset: Callable[[str], bytes]) -> Pretrained:
-        return Pretrained({name: asset(name) for name in self.vocabulary.assets})
+        return _parsed(*((name, asset(name)) for name in self.vocabulary.assets))
 
     def rules(self, model: Pretrained) -> Rules:
-        return rules_of(model, special_tokens=self.spec.special_tokens)
+        return _rules(model, special_tokens=self.spec.special_tokens)
 
     def read(self, path: str) -> tuple[Vocabulary, dict[str, bytes]]:
         spec, model = self.spec, pretrained.read(path)

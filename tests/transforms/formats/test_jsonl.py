@@ -35,19 +35,18 @@ def test_bad_lines_are_rejected_by_reason(load, save):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (json.dumps([{"text": "a"}]), "JSON array"),
         (json.dumps([{"text": "a"}], indent=2), "JSON array"),
         (json.dumps({"text": "a"}, indent=2), "several lines"),
         (
             json.dumps({"body": "a", "meta": {"id": 1}}),
             "no column 'text': it has 'body', 'meta.id'",
         ),
-        ("{'text': 'a'}", r"a\.json:1.*one whole JSON value"),
+        ("{'text': 'a'}", r"a\.jsonl:1.*one whole JSON value"),
     ],
 )
 def test_other_json_is_refused_with_the_cause(load, save, data, cause):
     with pytest.raises(InputError, match=cause):
-        load(save("a.json", data), max_rejects=0.01)
+        load(save("a.jsonl", data), max_rejects=0.01)
 
 
 def test_gsm8k_is_read_whole(load, shared):

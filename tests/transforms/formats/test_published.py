@@ -33,7 +33,7 @@ def splits_of(folder, names, **options):
     ("names", "expected"),
     [
         (
-            "README.md LICENSE load.py dataset_infos.json d/train-0-of-1.txt.xz d/dev-0-of-1-9f.txt",
+            "README.md LICENSE a.py dataset_infos.json d/train-0-of-1.txt.xz d/dev-0-of-1-9f.txt",
             "train:d/train-0-of-1.txt.xz dev:d/dev-0-of-1-9f.txt",
         ),
         ("a-0-of-1.csv test-0-of-1.csv", "train:a-0-of-1.csv train:test-0-of-1.csv"),

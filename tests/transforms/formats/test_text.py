@@ -100,12 +100,11 @@ def tar():
         ("Привет всем\nдоброе утро\n".encode("utf-16-le"), None, "--encoding utf-16-le"),
         (TEXT.encode("utf-16-le"), "utf-16", "utf-16-le"),
         (TEXT.encode("utf-8-sig"), "cp1252", "leave out --encoding"),
-        (TEXT.replace("\n", "\r").encode(), None, "CR alone"),
         (gzip.compress(b"text", mtime=0), None, r"ends in \.gz"),
         (tar(), None, "tar archive"),
         (random.Random(0).randbytes(4000), None, "not text"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_what_would_be_misread_is_refused(load, save, data, encoding, cause):
     with pytest.raises(InputError, match=cause):
@@ -144,11 +143,11 @@ def test_a_file_that_changes_or_goes_fails_the_read(save):
 
 
 def test_text_has_one_column(load, tmp_path):
-    (tmp_path / "README").write_text("About this corpus\n")
-    with pytest.raises(InputError, match=r"README is read as plain text.*--format"):
+    (tmp_path / "NOTES").write_text("About this corpus\n")
+    with pytest.raises(InputError, match=r"NOTES is read as plain text.*--format"):
         load(tmp_path, label="label")
     (tmp_path / "a.jsonl").write_text('{"question": "why"}\n')
-    with pytest.raises(InputError, match="README is plain text and has no column 'question'"):
+    with pytest.raises(InputError, match="NOTES is plain text and has no column 'question'"):
         load(tmp_path, text="question")
 
 

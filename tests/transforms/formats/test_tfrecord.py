@@ -54,6 +54,6 @@ def test_any_damage_names_the_file(load, save, written):
         with pytest.raises(InputError, match=r"a\.tfrecord is damaged.* record 2 has a bad check"):
             load(save("a.tfrecord", flipped), ids="ids")
     with pytest.raises(InputError, match="gzip"):
-        load(save("a.tfrecord", gzip.compress(data)), ids="ids")
+        load(save("a.tfrecord", gzip.compress(data)[:-1]), ids="ids")
     with pytest.raises(InputError, match="it has 'doc/text', 'ids', 'label'"):
         load(save("a.tfrecord", data))
