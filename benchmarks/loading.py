@@ -7,6 +7,7 @@ DATASET is packed, with up to 65,536 ids in a field called `text`. PYTHON has `g
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -31,6 +32,7 @@ def main(given: argparse.Namespace, folder: Path) -> None:
     rows = [batch["text_ids"][batch["row_mask"]].astype(np.uint16) for batch in batches]
     np.save(folder / "rows.npy", np.concatenate(rows))
     run(peers := given.peers_python, folder, "prepare")
+    os.sync()  # Or the first readers would share the machine with the writing of those files.
     readers = {
         "`Loader`": (sys.executable, "loader"),
         "tf.data": (sys.executable, "tf.data"),

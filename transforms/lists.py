@@ -19,7 +19,9 @@ def taken(column: pa.Array, rows: Any) -> pa.Array:
         return column.take(rows)
     kind, (_, offsets, data) = column.type.value_type, as_strings(column).take(rows).buffers()
     splits = np.frombuffer(offsets, np.int64, len(rows) + 1) // kind.byte_width
-    return pa.LargeListArray.from_arrays(splits, pa.Array.from_buffers(kind, splits[-1], [None, data]))
+    return pa.LargeListArray.from_arrays(
+        splits, pa.Array.from_buffers(kind, splits[-1], [None, data])
+    )
 
 
 def reordered(batch: pa.RecordBatch, rows: Any) -> pa.RecordBatch:

@@ -47,8 +47,8 @@ def tf_data(folder: Path) -> Iterable[np.ndarray]:
 def grain(folder: Path, setting: str) -> Iterable[np.ndarray]:
     import grain
 
-    threads, options = int(setting), {"readahead_buffer_size": "0", "max_parallelism": "0"}
-    source = grain.sources.ArrayRecordDataSource(str(folder / "rows.array_record"), options)
+    threads = int(setting)
+    source = grain.sources.ArrayRecordDataSource(str(folder / "rows.array_record"))
     rows = grain.MapDataset.source(source).shuffle(0).repeat()
     batches = rows.map(lambda row: np.frombuffer(row, np.uint16)).batch(BATCH, batch_fn=np.stack)
     return batches.to_iter_dataset(grain.ReadOptions(threads, 16 * threads))

@@ -26,7 +26,7 @@ class Batcher:
         lengths = {name: common([lane.shape[n] for lane in lanes]) for n, name in enumerate(names)}
         self._collator = Collator(keys, common([lane.batch_size for lane in lanes]), lengths)
         self._manifest, self._graph = manifest, graph
-        self.finish = self._collator.finish
+        self.cut, self.finish = self._collator.cut, self._collator.finish
 
     def stack(self, records: tf.Tensor, bucket: Any, lane: Lane) -> Batch:
         columns = parse(records, self._manifest, self._graph)
@@ -37,7 +37,7 @@ class Batcher:
         filler = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string))
         chunks = records.rebatch(lane.chunk).concatenate(filler)
         stacks = chunks.map(lambda chunk: self.stack(chunk, bucket, lane))
-        return stacks.prefetch(1).unbatch().take(count)
+        return self.cut(stacks, lane.batch_size).take(count)
 
     def nothing(self) -> tf.data.Dataset:
         lane = Lane(1, 1, [1] * len(self._manifest.plan.fields))

@@ -58,7 +58,7 @@ class _Feed:
         def window(number: tf.Tensor) -> Dataset:
             blocks, rows = windows.window(layout, number)
             read = self._blocks.read(table.describe(TENSORFLOW, blocks))
-            return read.rebatch(tf.int32.max).map(lambda records: tf.gather(records, rows))
+            return read.map(lambda records: tf.gather(records, rows))
 
         found = Dataset.range(*windows.numbers()).flat_map(window)
         # On a disk, several lanes keep each other busy enough to spare a window for each.
@@ -133,9 +133,7 @@ def _by_row(run: MixedRun, feeds: Sequence[_Feed]) -> Dataset:
         return Dataset.range(units.start // rows, -(-units.stop // rows)).flat_map(epoch).unbatch()
 
     def stack(chunk: tf.Tensor, corpora: tf.Tensor) -> Batch:
-        found = batcher.stack(chunk, bucket, lane)
-        indices = tf.reshape(tf.cast(corpora, tf.int32), [-1, lane.batch_size])
-        return found | {CORPUS_INDEX: indices}
+        return batcher.stack(chunk, bucket, lane) | {CORPUS_INDEX: tf.cast(corpora, tf.int32)}
 
     batcher, (lane,), (bucket,) = (
         feeds[0].batcher,
@@ -145,4 +143,4 @@ def _by_row(run: MixedRun, feeds: Sequence[_Feed]) -> Dataset:
     corpora = _corpora(run, lane.chunk // lane.batch_size)
     each = list(map(records, range(len(feeds)), feeds, run.spans()))
     chunks = Dataset.choose_from_datasets(each, corpora.unbatch()).batch(lane.chunk)
-    return batcher.finish(Dataset.zip(chunks, corpora).map(stack).prefetch(1).unbatch())
+    return batcher.finish(batcher.cut(Dataset.zip(chunks, corpora).map(stack), lane.batch_size))

@@ -1,7 +1,6 @@
 """Reads blocks of rows in a tf.data graph."""
 
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -13,7 +12,6 @@ from lengthwise.transforms import storage
 from lengthwise.transforms.errors import DamagedError, InputError
 from lengthwise.transforms.formats import framing
 
-_FETCHED_AT_ONCE = 128
 _FRAME_BYTES = framing.HEADER.size + framing.FOOTER.size
 
 
@@ -39,10 +37,10 @@ class BlockReader:
         self._paths = tf.constant(index.paths)
 
     def read(self, blocks: Described) -> tf.data.Dataset:
-        """All their records, in order, in some vectors."""
+        """One vector of all their records, unless there are none."""
         wanted = _Wanted(tf.gather(self._paths, blocks.shards), *blocks[1:])
         if self.local:
-            return tf.data.Dataset.from_tensor_slices(wanted).flat_map(_read_block).map(_checked)
+            return _read(wanted)
         vector = tf.TensorSpec([None], tf.int64)
         signature = tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.string), vector, vector
         found = tf.data.Dataset.from_generator(_fetch, args=wanted[:], output_signature=signature)
@@ -51,13 +49,12 @@ class BlockReader:
 
 def _fetch(paths: Any, *numbers: Any) -> Iterator[tuple[Any, ...]]:
     """TensorFlow's client downloads 64 MiB whenever it opens an object, however little is read."""
-    blocks = map(ranges.Block, map(bytes.decode, paths), *(map(int, n) for n in numbers))
-    while some := list(islice(blocks, _FETCHED_AT_ONCE)):
-        try:
-            data, starts, sizes = ranges.read(some)
+    blocks = list(map(ranges.Block, map(bytes.decode, paths), *(map(int, n) for n in numbers)))
+    try:
+        for data, starts, sizes in map(ranges.read, [blocks] if blocks else []):
             yield "", data.tobytes(), starts, sizes
-        except DamagedError as error:
-            yield str(error), b"", [], []
+    except DamagedError as error:
+        yield str(error), b"", [], []
 
 
 def _cut(fault: tf.Tensor, *rows: tf.Tensor) -> tf.Tensor:
@@ -65,35 +62,47 @@ def _cut(fault: tf.Tensor, *rows: tf.Tensor) -> tf.Tensor:
         return tf.strings.substr(*rows)
 
 
-def _read_block(wanted: _Wanted) -> tf.data.Dataset:
-    """Always one element: `wanted` and its records, or fewer if they cannot be read.
+def _read(wanted: _Wanted) -> tf.data.Dataset:
+    """TensorFlow's own errors name no file, and a file cut between records raises none. So if the
+    blocks do not come whole, they are read again one by one, which names that at fault."""
+    each = tf.data.Dataset.from_tensor_slices(wanted)
+    quick = _attempt(each.flat_map(_records).rebatch(tf.int32.max))
+    careful = each.flat_map(_checked).rebatch(tf.int32.max)
+    return quick.filter(lambda records: _is_whole(wanted, records)).concatenate(careful).take(1)
 
-    TensorFlow's own errors name no file, and a file cut between records raises none. So they are
-    only logged here, and `_checked` refuses the short block by name.
-    """
+
+def _records(block: _Wanted) -> tf.data.Dataset:
     # `tf.data.TFRecordDataset` cannot start at an offset, though the op behind it can.
     variant = tf.raw_ops.TFRecordDatasetV2(
-        filenames=wanted.path,
+        filenames=block.path,
         compression_type="",
-        buffer_size=wanted.size,
-        byte_offsets=wanted.offset,
+        buffer_size=block.size,
+        byte_offsets=block.offset,
     )
     # The reshape hides the op's declared type, which is wrong and makes `batch` log a warning.
     records = tf.data.experimental.from_variant(
         tf.reshape(variant, []), tf.TensorSpec([], tf.string)
     )
-    # The zip ends after one attempt, or `ignore_errors` would reopen a missing file for ever.
-    return (
-        tf.data.Dataset.zip(tf.data.Dataset.from_tensors(wanted), records.batch(wanted.rows))
-        .ignore_errors(log_warning=True)
-        .concatenate(tf.data.Dataset.from_tensors((wanted, tf.zeros([0], tf.string))))
-        .take(1)
-    )
+    return records.batch(block.rows).take(1)
 
 
-def _checked(wanted: _Wanted, records: tf.Tensor) -> tf.Tensor:
-    message = [wanted.path, "is damaged or missing: it has no whole block at byte", wanted.offset]
-    size = tf.cast(tf.reduce_sum(tf.strings.length(records) + _FRAME_BYTES), tf.int64)
-    whole = tf.equal(tf.size(records, tf.int64), wanted.rows) & tf.equal(size, wanted.size)
-    with tf.control_dependencies([tf.debugging.Assert(whole, message)]):
-        return tf.identity(records)
+def _attempt(records: tf.data.Dataset) -> tf.data.Dataset:
+    """Its first element, or none. Without the zip it would reopen a missing file for ever."""
+    once = tf.data.Dataset.zip(tf.data.Dataset.range(1), records)
+    return once.ignore_errors(log_warning=True).map(lambda _, found: found)
+
+
+def _is_whole(wanted: _Wanted, records: tf.Tensor) -> tf.Tensor:
+    sizes = tf.cast(tf.strings.length(records), tf.int64) + _FRAME_BYTES
+    has_rows = tf.equal(tf.size(records, tf.int64), tf.reduce_sum(wanted.rows))
+    return has_rows & tf.equal(tf.reduce_sum(sizes), tf.reduce_sum(wanted.size))
+
+
+def _checked(block: _Wanted) -> tf.data.Dataset:
+    def check(records: tf.Tensor) -> tf.Tensor:
+        message = [block.path, "is damaged or missing: it has no whole block at byte", block.offset]
+        with tf.control_dependencies([tf.debugging.Assert(_is_whole(block, records), message)]):
+            return tf.identity(records)
+
+    nothing = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string))
+    return _attempt(_records(block)).concatenate(nothing).take(1).map(check)

@@ -28,13 +28,12 @@ class Collator:
     def stack(
         self, columns: Columns, count: tf.Tensor, bucket: tf.Tensor, size: tf.Tensor, shape: Any
     ) -> Batch:
-        """`count` rows as `[batches, size, ...]`, filled up to whole batches, at least one.
+        """`count` rows, filled up to whole batches of `size`, at least one.
 
         `shape` has the bucket's length for each sequence field.
         """
         keys, size = self._keys, self._size or tf.cast(size, tf.int32)
-        batches = tf.maximum((count + size - 1) // size, 1)
-        rows = batches * size
+        rows = tf.maximum((count + size - 1) // size, 1) * size
         flat = {"bucket": tf.fill([rows], tf.cast(bucket, tf.int32))}
         flat["row_mask"] = tf.range(rows) < count
         for axis, field in enumerate(keys.sequences):
@@ -44,10 +43,14 @@ class Collator:
             flat[field.key] = self._by_example(column, rows) if keys.most else _filled(column, rows)
         if keys.predicted:
             flat.update(self._targets(keys.predicted, flat))
-        return {key: _grouped(flat[key], batches, size) for key in sorted(flat)}
+        return {key: flat[key] for key in sorted(flat)}
+
+    def cut(self, stacks: tf.data.Dataset, size: Any) -> tf.data.Dataset:
+        """Into batches. Unlike `unbatch`, this copies nothing."""
+        return stacks.prefetch(1).rebatch(self._size or size, drop_remainder=True)
 
     def finish(self, batches: tf.data.Dataset) -> tf.data.Dataset:
-        """Completes the slices of what `stack` made."""
+        """Completes the batches."""
         return batches.map(self._trimmed) if self._keys.longest else batches
 
     def _trimmed(self, batch: Batch) -> Batch:
@@ -72,13 +75,13 @@ class Collator:
         else:
             lengths = _filled(tf.cast(own[owner].row_lengths(), tf.int32), rows)
             each = self._by_example(lengths, rows) if keys.most else None
-        # Never 0, even for filler alone: `unbatch` crashes on a tensor with no elements.
         length = self._lengths.get(owner.name) or (
             tf.maximum(tf.reduce_max(lengths), 1) if keys.longest else tf.cast(planned, tf.int32)
         )
         flat = {owner.length_key: lengths}
         if each is not None:
             flat[names.segments], flat[names.positions] = _segments(each, lengths, length)
+            real = flat[names.segments] > 0
             flat[EXAMPLE_MASK] = each > 0
         for field, column in own.items():
             padding = keys.padding[field.key]
@@ -86,7 +89,6 @@ class Collator:
                 flat[field.key] = tf.sequence_mask(lengths, length)
             elif isinstance(column, Tokens):
                 values = field.codec.typed(column.padded(rows, length))
-                real = flat[names.segments] > 0
                 flat[field.key] = tf.where(real, values, padding) if padding else values
             else:
                 flat[field.key] = column.to_tensor(padding, shape=[rows, length, *column.shape[2:]])
@@ -127,8 +129,3 @@ def _segments(each: tf.Tensor, lengths: tf.Tensor, length: Any) -> tuple[tf.Tens
 def _filled(column: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     filler = tf.zeros([rows - tf.shape(column)[0], *column.shape[1:]], column.dtype)
     return tf.concat([column, filler], 0)
-
-
-def _grouped(value: tf.Tensor, batches: tf.Tensor, size: Any) -> tf.Tensor:
-    inner = [known or tf.shape(value)[axis] for axis, known in enumerate(value.shape)][1:]
-    return tf.reshape(value, [batches, size, *inner])

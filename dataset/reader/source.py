@@ -14,7 +14,7 @@ from lengthwise.dataset.reader.order.schedule import Schedule
 from lengthwise.dataset.reader.split import Split
 from lengthwise.dataset.reader.state import Place
 
-CHUNK_VALUES = 1 << 18
+CHUNK_VALUES = 1 << 17
 
 
 class Lane(NamedTuple):

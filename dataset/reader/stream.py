@@ -71,7 +71,8 @@ def streamed(
 
     def collate(arrays: Mapping[str, Any], *group: tf.Tensor) -> Batch:
         columns = {key: _column(*parts) for key, parts in arrays.items()}
-        return {key: value[0] for key, value in collator.stack(columns, *group).items()}
+        batch = collator.stack(columns, *group)
+        return {key: tf.ensure_shape(v, [size, *v.shape[1:]]) for key, v in batch.items()}
 
     def build() -> tf.data.Dataset:
         scalar, vector = (

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from lengthwise.transforms.errors import InputError
@@ -24,6 +25,11 @@ TABLES = "tokenizer.tables"
 def _parsed(*files: tuple[str, bytes]) -> Pretrained:
     """tf.Transform traces several times, and parsing takes longer than all else in a trace."""
     return Pretrained(dict(files))
+
+
+@functools.lru_cache(maxsize=1)
+def _tokens(vocabulary: Vocabulary, file: bytes) -> list[bytes]:
+    return [token.encode() for token in vocabulary.decode(file)]
 
 
 _rules = functools.lru_cache(maxsize=1)(rules_of)
@@ -78,7 +84,7 @@ class HuggingFace(Tokenizer):
         return [s.place(encoder.encode_pieces(s.distinct, rules, loaded)) for s in splits]
 
     def count(self, columns: Sequence[tf.RaggedTensor], analyzer: Analyzer) -> None:
-        tokens = self.vocabulary.decode(analyzer.asset(self.vocabulary.name))
+        tokens = _tokens(self.vocabulary, analyzer.asset(self.vocabulary.name))
         counts = tf.add_n(
             [
                 tf.raw_ops.DenseBincount(
@@ -90,7 +96,10 @@ class HuggingFace(Tokenizer):
             ]
         )
         seen = tf.where(tf.reshape(counts, [-1]) > 0)[:, 0]
-        analyzer.count(tf.gather(tokens, seen), tf.gather(counts, seen))
+        # One string makes a constant in a fraction of the time that many do.
+        sizes = np.fromiter(map(len, tokens), np.int64)
+        places = (tf.gather(each, seen) for each in (sizes.cumsum() - sizes, sizes))
+        analyzer.count(tf.strings.substr(b"".join(tokens), *places), tf.gather(counts, seen))
 
     def speller(self, tokens: Sequence[str], asset: Callable[[str], bytes]) -> Speller | None:
         if self.vocabulary.outside:
