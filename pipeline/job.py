@@ -102,7 +102,8 @@ class Job:
                 raise InputError(f"A pair needs room for two tokens beside its {markers} markers.")
             policy: Policy = "frozen" if vocabulary.name in assets else "rebuild"
             priors.append(prior_of(vocabulary, policy, spec))
-        plan = other and like.plan_of(other, spec, sum(field.is_sequence for field in fields))
+        sequences = sum(field.is_sequence for field in fields)
+        plan = like.plan_of(other, spec, sequences) if other else None
         return Job(spec, tuple(fields), workspace, tuple(priors), Planner(spec), None, plan, assets)
 
     @property

@@ -276,7 +276,8 @@ def fields_of(spec: Spec) -> tuple[Field, ...]:
     entries = {traits.kind: text}
     entries |= {kind: getattr(spec, kind, ()) for kind in KINDS if kind not in ("text", *entries)}
     types = dict(entry.partition("=")[::2] for entry in spec.keep_type)
-    fields, companions = [], []
+    fields: list[Field] = []
+    companions = []
     for field in (Field.parse(entry, kind) for kind in entries for entry in entries[kind]):
         changes: dict[str, Any] = {}
         if field.name in types:

@@ -6,7 +6,7 @@ each step:  the next batch of the lane that the schedule names
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -25,7 +25,7 @@ from lengthwise.dataset.reader.tensors import TENSORFLOW
 from lengthwise.transforms.fields import CORPUS_INDEX
 from lengthwise.transforms.graph.apply import Graph
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 
 _CHOSEN_AT_ONCE = 1024
 

@@ -67,7 +67,8 @@ class Collator:
     def _sequence(self, owner: Field, columns: Columns, rows: tf.Tensor, planned: Any) -> Batch:
         """A sequence field, and all that has a value for each of its tokens."""
         keys, names = self._keys, owner.packed_keys
-        own = {f: columns.get(f.key) for f in keys.fields if keys.owners.get(f.key) == owner}
+        owned = (field for field in keys.fields if keys.owners.get(field.key) == owner)
+        own: dict[Field, Any] = {field: columns.get(field.key) for field in owned}
         own = {f: c if isinstance(c, Tokens | None) else f.codec.typed(c) for f, c in own.items()}
         if keys.most and names.lengths in columns:
             each = self._by_example(tf.cast(columns[names.lengths], tf.int32), rows)

@@ -121,7 +121,7 @@ def _weights(weights: Weights, paths: Sequence[Path]) -> list[Fraction]:
     """In the order of `paths`. One that is left out has none."""
     named = {os.fspath(path): weight for path, weight in weights.items()}
     for path, weight in named.items():
-        if path not in map(os.fspath, paths):
+        if path not in [os.fspath(each) for each in paths]:
             raise InputError(f"{path} is in `changes` only: give it the weight 0 from the start.")
         if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
             raise InputError(f"The weight of {path} must be a number from 0 up, not {weight!r}.")

@@ -58,17 +58,18 @@ class _Array:
 
     def rows(self, many: bool) -> Iterator[Any]:
         if not many:
-            return iter([self._values(self.shape)])
-        if self._fortran:
-            return iter(self._values(self.shape))
-        return (self._values(self.shape[1:]) for _ in range(self.shape[0]))
+            yield self._values(self.shape)
+        elif self._fortran:
+            yield from self._values(self.shape)
+        else:
+            yield from (self._values(self.shape[1:]) for _ in range(self.shape[0]))
 
     def _values(self, shape: tuple[int, ...]) -> Any:
         if (size := math.prod(shape) * self._dtype.itemsize) > limits.RECORD_BYTES:
             raise limits.too_large(self._origin, 1)
         if len(data := self._file.read(size)) < size:
             raise EOFError("it ends too soon")
-        return np.frombuffer(data, self._dtype).reshape(shape, order="CF"[self._fortran])
+        return np.frombuffer(data, self._dtype).reshape(shape, order="F" if self._fortran else "C")
 
 
 def _records(raw: IO[bytes], piece: Piece, fields: Sequence[Field]) -> Iterator[list[Any]]:

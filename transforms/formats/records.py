@@ -61,8 +61,8 @@ class Records:
 
 def _shown(value: Any) -> str:
     if isinstance(value, bytes):
-        value = value[1:200].replace(ITEM, b" ") if value.startswith(ITEM) else value[:200]
-        return value.decode(errors="replace")[:100]
+        start = value[1:200].replace(ITEM, b" ") if value.startswith(ITEM) else value[:200]
+        return start.decode(errors="replace")[:100]
     return str(value[:50] if isinstance(value, list) else value)[:100]
 
 

@@ -46,7 +46,8 @@ class Labels(Tokenizer):
         distinct, _, counts = tf.unique_with_counts(tf.boolean_mask(flat, flat != ""))
         return Split(flat, text.with_values if is_ragged else tf.identity, distinct, counts)
 
-    listed = split
+    def listed(self, tokens: tf.RaggedTensor) -> Split:
+        return self.split(tokens)
 
     def candidates(self, totals: pa.Table) -> pa.Table:
         return totals

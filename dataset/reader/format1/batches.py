@@ -6,7 +6,7 @@ each step:  the next batch of the lane that the schedule names
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -23,7 +23,7 @@ from lengthwise.dataset.reader.table import Described
 from lengthwise.dataset.reader.tensors import TENSORFLOW
 from lengthwise.transforms.graph.apply import Graph
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 
 _DESCRIBED_AT_ONCE = 4096
 

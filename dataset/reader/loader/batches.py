@@ -1,7 +1,7 @@
 """A run as NumPy batches. Threads read each lane's next window while the last one is in use."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import partial
 from itertools import count, islice
 
@@ -46,7 +46,7 @@ class _Rows:
         self._chunk_rows, manifest = source.lanes[lane].chunk, source.split.version.manifest
         self.collator = Collator(manifest, keys, self._extent.bucket, source.lanes[lane].shape)
         self._windows, self._pool = self._read(stretches), pool
-        self._coming = pool.submit(next, self._windows, {})
+        self._coming: Future[Any] = pool.submit(next, self._windows, {})
         self._window: Iterator[Batch] = iter(())
         self._chunk: Batch = {}
         self._at = self._end = 0

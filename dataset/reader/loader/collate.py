@@ -120,9 +120,9 @@ def _segments(runs: Any, length: int) -> tuple[Any, Any]:
     """And positions, from the lengths of each row's examples and last that of its padding."""
     rows, numbers = np.nonzero(runs)
     sizes, starts = runs[rows, numbers], (runs.cumsum(1, np.int32) - runs)[rows, numbers]
-    segments = np.repeat((numbers.astype(np.int32) + 1) % runs.shape[1], sizes)
+    segments = np.repeat((numbers.astype(np.int32) + 1) % runs.shape[1], sizes).reshape(-1, length)
     positions = np.repeat(starts, sizes).reshape(-1, length)
     np.subtract(np.arange(length, dtype=np.int32), positions, out=positions)
-    segments, least = segments.reshape(-1, length), length - runs[:, -1].max(initial=0)
+    least = length - runs[:, -1].max(initial=0)
     positions[:, least:] *= segments[:, least:] > 0
     return segments, positions
