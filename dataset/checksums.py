@@ -8,17 +8,22 @@ from lengthwise.transforms.errors import DamagedError, UnreachableError
 from lengthwise.transforms.stored import StoredFile
 
 _CHUNK = 1 << 20
+_AHEAD = 40 << 20
+"""A shard comes in one request."""
 
 
 def check(path: str, stored: StoredFile, keep: Callable[[bytes], object] = len) -> None:
     """Raises `DamagedError` if it is not. `keep` is given its bytes, a megabyte at a time."""
     digest, size = hashlib.sha256(), 0
     try:
-        with storage.open_file(path) as file:
+        # A byte more than is expected tells a file that has grown.
+        with storage.open_file(path, stored.size + 1, ahead=_AHEAD) as file:
             while chunk := file.read(_CHUNK):
                 digest.update(chunk)
                 size += len(chunk)
                 keep(chunk)
+                if size == stored.size and len(chunk) < _CHUNK:
+                    break
     except FileNotFoundError:
         raise DamagedError(f"{path} is missing.") from None
     except UnreachableError:
@@ -26,6 +31,7 @@ def check(path: str, stored: StoredFile, keep: Callable[[bytes], object] = len) 
     except OSError as error:
         raise DamagedError(f"{path} cannot be read: {error.strerror or error}.") from None
     if size != stored.size:
+        size = storage.info(path)["size"]
         raise DamagedError(f"{path} is damaged: it has {size:,} bytes, not {stored.size:,}.")
     if digest.hexdigest() != stored.sha256:
         raise DamagedError(f"{path} is damaged: its checksum is not the manifest's.")

@@ -34,13 +34,10 @@ _OWN_NAMES = {"versions": r"\d{6,}", "data": _RUN, "tmp": _RUN}
 
 def check_ownership(root: str) -> None:
     """Refuses a folder that holds no dataset, and something that no run of ours left there."""
-    if root.startswith("s3://"):
-        raise InputError(
-            f"{root}: TensorFlow cannot read or write s3://, so build to a local folder or gs:// "
-            "and copy the dataset, which can be moved; inputs may be on s3://."
-        )
     if root.startswith("hf://"):
-        raise InputError(f"{root}: hf:// is for inputs, so build to a local folder or gs://.")
+        raise InputError(
+            f"{root}: hf:// is for inputs, so build to a local folder, gs:// or s3://."
+        )
     if storage.kind(root) == "file":
         raise InputError(f"{root} is a file; give -o a new or empty folder.")
     if layout.latest_number(root) is not None:
@@ -123,14 +120,24 @@ def name_run(root: str) -> str:
     return _name(next(won, 0) + 1)
 
 
-def begin(root: str, run: str | None = None, *, after: int = 0, locked: bool = False) -> str:
+def begin(
+    root: str,
+    run: str | None = None,
+    *,
+    after: int = 0,
+    locked: bool = False,
+    scratch: str | None = None,
+) -> str:
     """Begins `run`, or else a run for the version that follows `after` or the latest.
 
     `locked` says that the caller is inside `exclusive`, and that no worker can outlive it.
+    `scratch` is the place of its scratch folder, which whoever winds the run up removes.
     """
     finish_winners(root)
     run = run or _name((after or layout.latest_number(root) or 0) + 1)
     storage.write(_sign_of_life(root, run), _LOCKED if locked and storage.is_local(root) else b"")
+    if scratch:
+        storage.write(_scratch_note(root, run), os.fsencode(scratch))
     return run
 
 
@@ -156,6 +163,11 @@ def temporary_folder(root: str, run: str) -> str:
     return storage.join(root, "tmp", run)
 
 
+def scratch_folder(root: str, run: str, place: str | None) -> str:
+    """In `place`, or else in the dataset."""
+    return storage.join(place, f"lengthwise-{run}") if place else temporary_folder(root, run)
+
+
 def has_won(root: str, run: str) -> bool:
     return _claimant(layout.version_folder(root, number_of(run))) == run
 
@@ -164,8 +176,9 @@ def publish(run: str, version: layout.Version, files: Mapping[str, bytes]) -> No
     """Publishes `version`, with `files` in its folder. It can be called again after a crash."""
     root, manifest, number = version.root, version.manifest, number_of(run)
     if not has_won(root, run):
-        for name, data in {**files, layout.MANIFEST: version.to_json()}.items():
-            storage.write(storage.join(_staging(root, run), name), data)
+        staging = _staging(root, run)
+        storage.each(lambda name: storage.write(storage.join(staging, name), files[name]), files)
+        storage.write(storage.join(staging, layout.MANIFEST), version.to_json())
         check_not_overtaken(root, run)
         if manifest.restores:
             check_not_pruned(root, manifest.restores)
@@ -207,6 +220,9 @@ def wind_up(root: str, run: str) -> None:
         _finish_copy(root, run)
     elif not any(run in uses for uses in _later_uses(root, number)):
         storage.remove(storage.join(root, "data", run))
+    with suppress(OSError, InputError):  # A later run may have no access to it.
+        place = os.fsdecode(storage.read(_scratch_note(root, run)))
+        storage.remove(scratch_folder(root, run, place))
     storage.remove(temporary_folder(root, run))
 
 
@@ -225,9 +241,8 @@ def _finish_copy(root: str, run: str) -> None:
     folder = layout.version_folder(root, number)
     try:
         names = [name for name in storage.sizes(staging) if name != layout.MANIFEST]
-        for name in (*names, layout.MANIFEST):
-            data = storage.read(storage.join(staging, name))
-            storage.write(storage.join(folder, name), data, drafts=temporary_folder(root, run))
+        for some in (names, [layout.MANIFEST]):
+            storage.copy(staging, folder, some, drafts=temporary_folder(root, run))
     except FileNotFoundError:
         if not layout.is_published(root, number):  # Else another run has just done it.
             raise
@@ -270,3 +285,7 @@ def _staging(root: str, run: str) -> str:
 
 def _sign_of_life(root: str, run: str) -> str:
     return storage.join(temporary_folder(root, run), "started")
+
+
+def _scratch_note(root: str, run: str) -> str:
+    return storage.join(temporary_folder(root, run), "scratch")

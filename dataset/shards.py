@@ -1,5 +1,6 @@
 """One shard's records in their order on disk, for looking at and for checking."""
 
+import tempfile
 from collections.abc import Iterator
 
 import tensorflow as tf
@@ -7,8 +8,7 @@ import tensorflow as tf
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.manifest import Shard
 from lengthwise.dataset.reader import columns
-from lengthwise.dataset.reader.blocks import check_scheme
-from lengthwise.transforms.errors import UnreachableError
+from lengthwise.transforms import storage
 from lengthwise.transforms.graph.apply import Graph
 
 _BYTES_AT_ONCE = 2 << 20
@@ -16,19 +16,11 @@ _BYTES_AT_ONCE = 2 << 20
 UNPARSABLE = (tf.errors.InvalidArgumentError, UnicodeDecodeError)
 """TensorFlow quotes a bad record in its error, which fails in turn if that is not UTF-8."""
 
-UNREACHABLE = (
-    tf.errors.PermissionDeniedError,
-    tf.errors.UnavailableError,
-    tf.errors.DeadlineExceededError,
-    tf.errors.AbortedError,  # Its retries are used up.
-)
-
 
 class ShardReader:
     def __init__(self, version: Version) -> None:
         """Loads the graph, if the records are raw."""
         manifest = version.manifest
-        check_scheme(version)
         self._version, self.fields = version, manifest.stored_fields
         raw = manifest.spec.store == "raw"
         self._graph = Graph(version.path, manifest.spec, manifest.fields) if raw else None
@@ -37,10 +29,11 @@ class ShardReader:
         """Vectors of serialized rows, of about two megabytes each."""
         rows = max(1, shard.rows * _BYTES_AT_ONCE // max(shard.size, _BYTES_AT_ONCE))
         path = self._version.locate(shard)
-        try:
+        with tempfile.TemporaryDirectory(prefix="lengthwise-") as folder:
+            if not storage.is_local(path):
+                data, path = storage.read(path), storage.join(folder, "shard")
+                storage.write(path, data)
             yield from tf.data.TFRecordDataset(path).batch(rows)
-        except UNREACHABLE as error:
-            raise UnreachableError(f"A request for {path} failed: {error.message}") from error
 
     def parse(self, records: tf.Tensor) -> columns.Columns:
         """As the reader does: raw records go through the graph."""

@@ -12,11 +12,12 @@ from lengthwise.dataset.index import Blocks
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.manifest import Manifest, Shard
 from lengthwise.dataset.reader.columns import Columns
-from lengthwise.dataset.shards import UNPARSABLE, UNREACHABLE, ShardReader
+from lengthwise.dataset.shards import UNPARSABLE, ShardReader
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import DamagedError, InputError, UnreachableError
 from lengthwise.transforms.fields import Field, owner_of
 from lengthwise.transforms.planning.buckets.options import packs_whole
+from lengthwise.transforms.vocabulary import MODEL
 
 _FRAME_BYTES = 16
 """What TFRecord puts round each record: its length and two checksums."""
@@ -28,7 +29,7 @@ class _Fault(Exception):
 
 def faults(version: Version, unsound: Set[str]) -> Iterator[str]:
     """The first fault of each shard. Files in `unsound` are known to be damaged, and not read."""
-    manifest, graph = version.manifest, storage.join(version.path, "transform_fn")
+    manifest, graph = version.manifest, storage.join(version.path, MODEL)
     if manifest.spec.store == "raw" and any(path.startswith(graph) for path in unsound):
         yield f"{graph} cannot be trusted, so the raw records were not put through it."
         return
@@ -36,8 +37,6 @@ def faults(version: Version, unsound: Set[str]) -> Iterator[str]:
         reader = ShardReader(version)
     except (InputError, UnreachableError):
         raise
-    except UNREACHABLE as error:
-        raise UnreachableError(f"A request for {graph} failed: {error.message}") from error
     except Exception:  # TensorFlow has no one error for a model that it cannot load.
         yield f"{graph} is damaged: TensorFlow cannot load it, so the raw records were not read."
         return

@@ -15,8 +15,8 @@ from typing import Any, NoReturn
 
 from lengthwise.launch import flags, terminal
 from lengthwise.launch.commands import build, demo, inspect, versions
-from lengthwise.launch.runners.choice import RunOptions
 from lengthwise.pipeline.incremental.options import RefreshOptions
+from lengthwise.pipeline.runners.choice import RunOptions
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.planning.buckets import PlanOptions
 from lengthwise.transforms.spec import Spec

@@ -8,15 +8,19 @@
 # It needs a JDK (11 or 17), mvn, pip and curl. These variables adjust it:
 #   FLINK_PORT (8081)   FLINK_TASK_MANAGERS (1)   FLINK_SLOTS (2, for each)
 #   FLINK_MEMORY (for each: 1536m, and 768m a slot)
+#   FLINK_HOST (127.0.0.1): this machine's address. Flink runs the code of whoever can reach it.
+#   FLINK_JOB_MANAGER (this machine): another's address, whose cluster the task managers join.
 set -euo pipefail
 
 BEAM=2.77.0
 FLINK=1.20.5
 
 port=${FLINK_PORT:-8081}
+host=${FLINK_HOST:-127.0.0.1}
+master=${FLINK_JOB_MANAGER:-$host}
 managers=${FLINK_TASK_MANAGERS:-1}
 slots=${FLINK_SLOTS:-2}
-# launch/flink.py looks for the job server here.
+# pipeline/runners/flink.py looks for the job server here.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/lengthwise
 home=$cache/beam-$BEAM-flink-${FLINK%.*}
 state=$cache/cluster-$port
@@ -138,12 +142,20 @@ flink() {
   FLINK_CONF_DIR=$state/conf FLINK_LOG_DIR=$state/log FLINK_PID_DIR=$state "$home/bin/$1" "$2" >&2
 }
 
-overview() {
-  curl --silent --fail --noproxy '*' --max-time 5 "http://127.0.0.1:$port/overview"
+ask() {
+  curl --silent --fail --noproxy '*' --max-time 5 "http://$master:$port/$1"
+}
+
+# How many of this machine's task managers the cluster has.
+joined() {
+  local all
+  all=$(ask taskmanagers) && { grep -o "flink@$host:" <<<"$all" || true; } | wc -l | tr -d ' '
 }
 
 start() {
-  overview >/dev/null && fail "A cluster already listens on port $port; stop it, or set FLINK_PORT."
+  if [[ $master == "$host" ]] && ask overview >/dev/null; then
+    fail "A cluster already listens on port $port; stop it, or set FLINK_PORT."
+  fi
   fetch
   stop
   mkdir -p "$state"/{log,tmp}
@@ -154,15 +166,15 @@ start() {
     sed -n 's/^ *all: \(--add-.*\)/env.java.opts.all: \1 -XX:TieredStopAtLevel=1/p' "$home/conf/config.yaml"
     cat <<YAML
 io.tmp.dirs: '${state//\'/\'\'}/tmp'
-rest.address: 127.0.0.1
-rest.bind-address: 127.0.0.1
+rest.address: $master
+rest.bind-address: $host
 rest.port: $port
-jobmanager.rpc.address: 127.0.0.1
+jobmanager.rpc.address: $master
 jobmanager.rpc.port: $((port + 1))
-jobmanager.bind-host: 127.0.0.1
+jobmanager.bind-host: $host
 jobmanager.memory.process.size: 1024m
-taskmanager.host: 127.0.0.1
-taskmanager.bind-host: 127.0.0.1
+taskmanager.host: $host
+taskmanager.bind-host: $host
 taskmanager.numberOfTaskSlots: $slots
 taskmanager.memory.process.size: ${FLINK_MEMORY:-$((1536 + 768 * slots))m}
 # In the first pass the batches go through Java, and Beam queues many of them in direct memory.
@@ -181,11 +193,11 @@ heartbeat.interval: 1s
 classloader.resolve-order: parent-first
 YAML
   } >"$state/conf/config.yaml"
-  flink jobmanager.sh start
+  [[ $master != "$host" ]] || flink jobmanager.sh start
   for _ in $(seq "$managers"); do flink taskmanager.sh start; done
   for _ in $(seq 120); do
-    if [[ $(overview) == *"\"taskmanagers\":$managers,"* ]]; then
-      echo "Flink is ready: lengthwise build ... --runner flink --flink-master 127.0.0.1:$port"
+    if [[ $(joined) == "$managers" ]]; then
+      echo "Flink is ready: lengthwise build ... --runner flink --flink-master $master:$port"
       return
     fi
     sleep 1

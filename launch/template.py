@@ -13,15 +13,17 @@ from typing import Any
 from pydantic.fields import FieldInfo
 
 from lengthwise.launch import cli, flags
-from lengthwise.launch.runners import dataflow
-from lengthwise.launch.runners.beam_args import peek
 from lengthwise.pipeline.incremental.options import RefreshOptions
+from lengthwise.pipeline.runners import dataflow
+from lengthwise.pipeline.runners.beam_args import peek
+from lengthwise.pipeline.runners.choice import RunOptions
 from lengthwise.transforms import storage
 from lengthwise.transforms.spec import Spec
 
+_SCRATCH = {"scratch": RunOptions.model_fields["scratch"]}
 FIELDS: Mapping[str, Mapping[str, FieldInfo]] = {
-    "build": Spec.model_fields,
-    "refresh": RefreshOptions.model_fields,
+    "build": Spec.model_fields | _SCRATCH,
+    "refresh": RefreshOptions.model_fields | _SCRATCH,
 }
 _RENAMED = {"label": "label_field"}
 """`--label` is an option of Beam's too."""

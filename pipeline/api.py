@@ -5,44 +5,47 @@ from typing import Any
 
 from lengthwise.pipeline.incremental.options import RefreshOptions
 from lengthwise.pipeline.launcher import Runner, run_build, run_refresh
+from lengthwise.pipeline.runners import choice
 from lengthwise.transforms.spec import Spec
 
+Path = str | os.PathLike[str]
 
-def build(spec: Spec, *, workers: int | None = None, options: Any = None) -> int:
+
+def build(
+    spec: Spec, *, workers: int | None = None, options: Any = None, scratch: Path | None = None
+) -> int:
     """Builds a new version of `spec.output`, and gives its number.
 
-    The job runs in this process on `workers` threads (default: all cores), unless `options`, a
-    Beam `PipelineOptions`, names another runner. A fault in the input raises `InputError`.
+    The job runs on this machine with `workers` (default: all cores), unless `options`, a Beam
+    `PipelineOptions`, names another runner. That is checked and staged for as by the command,
+    whose `--scratch` is `scratch`. A fault in the input raises `InputError`.
 
         build(Spec(inputs=["corpus/"], output="out", vocab_size=32_000))
     """
-    return run_build(spec, _runner(workers, options))
+    return run_build(spec, _runner(spec.output, workers, options, scratch))
 
 
 def refresh(
-    output: str | os.PathLike[str],
+    output: Path,
     *,
     workers: int | None = None,
     options: Any = None,
+    scratch: Path | None = None,
     **policy: Any,
 ) -> int | None:
     """Brings a dataset up to date. Gives the new version's number, or None if nothing changed.
 
     `policy` takes the flags of `lengthwise refresh`, as in `refresh("out", vocab="frozen")`.
     """
-    return run_refresh(os.fspath(output), RefreshOptions(**policy), _runner(workers, options))
+    root = os.fspath(output)
+    return run_refresh(root, RefreshOptions(**policy), _runner(root, workers, options, scratch))
 
 
-def _runner(workers: int | None, options: Any) -> Runner:
-    def run(transform: Any) -> None:
-        from apache_beam.options.pipeline_options import PipelineOptions
+def _runner(root: str, workers: int | None, options: Any, scratch: Path | None) -> Runner:
+    flags = []
+    if options is not None:
+        from lengthwise.pipeline.internals import flags_of
 
-        from lengthwise.pipeline import submit
-
-        submit.submit(transform, options or PipelineOptions([]), workers)
-
-    if options is None:
-        return Runner(run)
-    from lengthwise.pipeline import submit
-
-    return Runner(run, local=submit.is_direct(options))
+        flags = flags_of(options)
+    run = choice.RunOptions(workers=workers or None, scratch=os.fspath(scratch or "") or None)
+    return choice.set_up(run, root, flags, from_python=True)

@@ -14,7 +14,7 @@ from lengthwise.pipeline.dag import Dag
 from lengthwise.pipeline.job import Job, check_extras
 from lengthwise.pipeline.partition import partition
 from lengthwise.pipeline.stages.read import STAGED
-from lengthwise.pipeline.workspace import Workspace
+from lengthwise.pipeline.workspace import Workspace, scratch_place
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import Field
@@ -37,11 +37,14 @@ class Build(beam.PTransform):
         rows | Build(Spec(output="gs://bucket/reviews", text=["body"], label=["stars"]))
 
     A vector's width and a kept value's type must be known before the job starts, so with such
-    fields give `example`, any one record.
+    fields give `example`, any one record. `scratch` is the command's `--scratch`.
     """
 
-    def __init__(self, spec: Spec, example: Record | None = None) -> None:
+    def __init__(
+        self, spec: Spec, example: Record | None = None, *, scratch: str | None = None
+    ) -> None:
         super().__init__()
+        self._scratch = scratch
         self._spec, self._example = like.completed(anchored(spec)), example
 
     def expand(self, records: beam.PCollection | beam.pvalue.PBegin) -> beam.PCollection:
@@ -51,7 +54,8 @@ class Build(beam.PTransform):
         from_files = not isinstance(records, beam.PCollection)
         fields = probing.probe(spec, list_sources(spec)) if from_files else self._record_fields()
         run = commit.name_run(spec.output)
-        workspace = Workspace(spec.output, run, commit.temporary_folder(spec.output, run))
+        place = scratch_place(spec.output, self._scratch, local=False)
+        workspace = Workspace(spec.output, run, commit.scratch_folder(spec.output, run, place))
         job = replace(Job.first(spec, fields, workspace), saved_first=False)
         if from_files:
             sources = (
@@ -68,7 +72,7 @@ class Build(beam.PTransform):
                 | "AllStaged" >> beam.combiners.ToList()
                 | "Sort" >> beam.Map(lambda staged: with_holdouts(sorted(staged), spec))
             )
-        return sources | "Begin" >> beam.Map(_begin, job, job.unsaved) | Dag(job)
+        return sources | "Begin" >> beam.Map(_begin, job, job.unsaved, place) | Dag(job)
 
     def _record_fields(self) -> tuple[Field, ...]:
         spec = self._spec
@@ -102,6 +106,6 @@ def _stage(records: Sequence[Record], workspace: Workspace) -> Source:
     return Source(split=TRAIN, format=STAGED, files=(file,))
 
 
-def _begin(sources: list[Source], job: Job, assets: dict[str, bytes]) -> None:
-    commit.begin(job.workspace.root, job.workspace.run)
+def _begin(sources: list[Source], job: Job, assets: dict[str, bytes], scratch: str | None) -> None:
+    commit.begin(job.workspace.root, job.workspace.run, scratch=scratch)
     replace(job, assets=assets).save(sources, partition(sources))

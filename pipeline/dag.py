@@ -16,10 +16,10 @@ class Dag(beam.PTransform):
 
     def __init__(self, job: Job) -> None:
         super().__init__("Lengthwise")
-        self._job = job
+        self.job = job
 
     def expand(self, start: beam.PCollection) -> beam.PCollection:
-        job = self._job
+        job = self.job
         if job.spec.dedup:
             start = start | Dedup(job)
         findings, counted = start | Analyze(job)

@@ -4,17 +4,25 @@ tests/pipeline/test_internals.py fails plainly if an upgrade changes one of them
 """
 
 import functools
+import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from types import MethodType
-from typing import Any
+from types import MethodType, SimpleNamespace
+from typing import Any, Protocol
 from unittest import mock
 
+import grpc
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.transforms import core
+from apache_beam.portability import python_urns
+from apache_beam.portability.api import beam_fn_api_pb2
+from apache_beam.runners.portability.fn_api_runner import worker_handlers
+from apache_beam.transforms import core, environments
 
-_TRACING = threading.Lock()
+STATE_CACHE_BYTES = 100 << 20
+"""With none, a worker fetches a side input again for every element."""
+
+_TRACING, _HOSTING = threading.Lock(), threading.Lock()
 
 
 class QuickOptions(PipelineOptions):
@@ -39,6 +47,80 @@ def quick_signatures() -> Iterator[None]:
 
     with mock.patch.object(core, "get_function_args_defaults", quick):
         yield
+
+
+def flags_of(options: PipelineOptions) -> list[str]:
+    """Command-line arguments that give the same options."""
+    given = options.get_all_options(drop_default=True, retain_unknown_options=True)
+    return list(PipelineOptions.from_dictionary(given)._flags)
+
+
+class Host(Protocol):
+    """A process in which workers run."""
+
+    ended: threading.Event
+
+    def start_worker(self, address: str, name: str) -> None: ...
+
+    def stop(self) -> None: ...
+
+
+@contextmanager
+def hosted_by(hosts: Sequence[Host]) -> Iterator[Any]:
+    """An environment in which the local engine's workers run in `hosts`, in turn.
+
+    The engine's servers, which take any caller, are bound to loopback meanwhile.
+    """
+    turns = itertools.cycle(hosts)
+
+    class Handler(worker_handlers.GrpcWorkerHandler):
+        def __init__(self, _: bytes, *others: Any) -> None:
+            super().__init__(*others)
+
+        def host_from_worker(self) -> str:
+            return "127.0.0.1"
+
+        def start_worker(self) -> None:
+            host = next(turns)
+            host.start_worker(self.control_address, self.worker_id)
+            self._closed = threading.Event()
+            threading.Thread(target=self._mourn, args=[host], daemon=True).start()
+
+        def _mourn(self, host: Host) -> None:
+            """The engine would wait for ever for the answers of a worker that has died."""
+            host.ended.wait()
+            while not self._closed.wait(0.1):
+                for name in list(self.control_conn._futures_by_id):
+                    answer = beam_fn_api_pb2.InstructionResponse(
+                        instruction_id=name, error="The worker has ended."
+                    )
+                    self.control_conn._futures_by_id.pop(name).set(answer)
+
+        def close(self) -> None:
+            """The engine would wait for bundles that are under way."""
+            for host in hosts if self.control_conn._futures_by_id else ():
+                host.stop()
+            try:
+                super().close()
+            finally:
+                self._closed.set()
+
+        def stop_worker(self) -> None:
+            pass
+
+    def server(*args: Any, **options: Any) -> Any:
+        made = grpc.server(*args, **options)
+        bind = made.add_insecure_port
+        made.add_insecure_port = lambda _: bind("127.0.0.1:0")
+        return made
+
+    known = worker_handlers.WorkerHandler._registered_environments
+    with (
+        _HOSTING,
+        mock.patch.dict(known, {python_urns.SUBPROCESS_SDK: (Handler, bytes)}),
+        mock.patch.object(worker_handlers, "grpc", SimpleNamespace(server=server)),
+    ):
+        yield environments.SubprocessSDKEnvironment.from_command_string("")
 
 
 def worker_processes(pool: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from lengthwise.dataset import checksums, index
 from lengthwise.dataset.index import Inputs
 from lengthwise.dataset.layout import open_version
 from lengthwise.dataset.manifest import Listing, Part, Segment
-from lengthwise.pipeline import like
+from lengthwise.pipeline import like, release
 from lengthwise.pipeline.incremental.options import RefreshOptions
 from lengthwise.pipeline.partition import Partition
 from lengthwise.pipeline.workspace import Workspace
@@ -60,6 +60,10 @@ class Draft(Frozen):
     """The keys of the segments that have no rows yet."""
     listing: Listing
 
+    @property
+    def unwritten_bytes(self) -> int:
+        return sum(segment.size for segment in self.segments if segment.key in self.unwritten)
+
     def parts(self) -> Iterator[tuple[Segment, Part]]:
         return ((segment, part) for segment in self.segments for part in segment.parts)
 
@@ -83,6 +87,11 @@ class Job:
     """The files that the graph starts from, by name. Only the launcher has them in memory."""
     saved_first: bool = True
     """Whether `save` is called before the pipeline runs, and not by a step of it."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The guard is first, before anything that other code could fail to unpickle."""
+        state = {name: value for name, value in vars(self).items() if name != "guard"}
+        return {"guard": release.Guard(self.workspace.complaint), **state}
 
     @staticmethod
     def first(spec: Spec, fields: Sequence[Field], workspace: Workspace) -> "Job":

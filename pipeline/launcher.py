@@ -5,17 +5,16 @@ TensorFlow and Beam are imported only once the quick checks have passed and ther
 
 import errno
 import os
-import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lengthwise.dataset import commit, layout
-from lengthwise.pipeline import monitor
+from lengthwise.pipeline import monitor, release
 from lengthwise.pipeline.incremental.options import RefreshOptions
-from lengthwise.pipeline.workspace import Workspace
+from lengthwise.pipeline.workspace import Workspace, scratch_place
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import BusyError, InputError
 from lengthwise.transforms.formats.listing import NoInputError
@@ -32,7 +31,7 @@ class AdriftError(OSError):
 
 @dataclass(frozen=True)
 class Runner:
-    """Where a job runs. `launch` makes one for each runner."""
+    """Where a job runs. `runners.choice` makes one for each runner."""
 
     submit: Callable[[Any], None]
     """Runs a `PTransform` on a collection of one element."""
@@ -41,6 +40,8 @@ class Runner:
     listener: monitor.Listener | None = None
     check: Callable[[Spec], None] = lambda spec: None
     """Refuses a spec whose files the workers cannot reach."""
+    scratch: str | None = None
+    """Where scratch files go, in place of the dataset's folder."""
 
 
 def run_build(spec: Spec, runner: Runner) -> int:
@@ -63,7 +64,7 @@ def run_build(spec: Spec, runner: Runner) -> int:
         return job
 
     with commit.exclusive(spec.output):
-        return _run(spec.output, commit.begin(spec.output, locked=runner.local), runner, make_job)
+        return _run(spec.output, 0, runner, make_job)
 
 
 def run_refresh(root: str, options: RefreshOptions, runner: Runner) -> int | None:
@@ -88,36 +89,49 @@ def run_refresh(root: str, options: RefreshOptions, runner: Runner) -> int | Non
         from lengthwise.pipeline.job import check_extras
 
         check_extras(spec)
-        run = commit.begin(root, after=earlier.manifest.version, locked=runner.local)
-        return _run(root, run, runner, partial(reuse.refresh_job, earlier, sources, options))
+        make_job = partial(reuse.refresh_job, earlier, sources, options)
+        return _run(root, earlier.manifest.version, runner, make_job)
 
 
-def _run(root: str, run: str, runner: Runner, make_job: Callable[[Workspace], "Job"]) -> int:
-    with ExitStack() as stack:
-        scratch = commit.temporary_folder(root, run)
-        if runner.local and not storage.is_local(root):
-            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="lengthwise-"))
-        workspace = Workspace(root, run, scratch)
-        watcher = monitor.watch(workspace, runner.listener)
-        try:
-            job = make_job(workspace)
-            from lengthwise.pipeline.dag import Dag
+def _run(root: str, after: int, runner: Runner, make_job: Callable[[Workspace], "Job"]) -> int:
+    place = scratch_place(root, runner.scratch, local=runner.local)
+    run = commit.begin(root, after=after, locked=runner.local, scratch=place)
+    workspace = Workspace(root, run, commit.scratch_folder(root, run, place))
+    watcher = monitor.watch(workspace, runner.listener)
+    try:
+        job = make_job(workspace)
+        from lengthwise.pipeline.dag import Dag
 
-            runner.submit(Dag(job))
-        except AdriftError:
-            raise  # Its files stay. The run that publishes next clears away any that are left.
-        except BaseException as error:
-            watcher.cancel()
-            cause = monitor.complaint(workspace)
-            if os.strerror(errno.ENOSPC) in str(error):  # TensorFlow raises no OSError for it.
-                cause = OSError(f"No space left on device while writing under {scratch}.")
-            if not commit.has_won(root, run) and isinstance(error, Exception):
-                try:
-                    commit.check_not_overtaken(root, run)
-                except BusyError as overtaken:
-                    cause = overtaken
-            commit.wind_up(root, run)
-            if cause and isinstance(error, Exception):
-                raise cause from error
-            raise
+        runner.submit(Dag(job))
+    except AdriftError:
+        raise  # Its files stay. The run that publishes next clears away any that are left.
+    except BaseException as error:
+        watcher.cancel()
+        cause = _cause(error, workspace) if isinstance(error, Exception) else None
+        commit.wind_up(root, run)
+        if place:  # The run that overtook this one may have been unable to.
+            with suppress(OSError, InputError):
+                storage.remove(workspace.scratch)
+        if cause:
+            raise cause from error
+        raise
     return commit.number_of(run)
+
+
+def _cause(error: Exception, workspace: Workspace) -> Exception | None:
+    """What to tell in place of the runner's error."""
+    root, run = workspace.root, workspace.run
+    cause = monitor.complaint(workspace)
+    if os.strerror(errno.ENOSPC) in str(error):  # TensorFlow raises no OSError for it.
+        cause = OSError(
+            f"No space left on device while writing under {workspace.scratch}; "
+            "--scratch puts the scratch files elsewhere."
+        )
+    if "No module named 'lengthwise" in str(error):
+        cause = InputError(release.MISMATCH)
+    if not commit.has_won(root, run):
+        try:
+            commit.check_not_overtaken(root, run)
+        except BusyError as overtaken:
+            return overtaken
+    return cause

@@ -1,7 +1,7 @@
 """The line between a run's launcher and its workers: progress, complaints and cancellation.
 
-Progress and cancellation reach only the workers in the launcher's own process. A complaint about
-the input is also left in a file, so that it reaches the launcher from any runner.
+Progress and cancellation reach only the local runner's workers, and threads of the launcher. A
+complaint about the input is also left in a file, so that it reaches the launcher from any runner.
 """
 
 import copy
@@ -26,6 +26,9 @@ class Monitor:
         self.busy = 0
         self.changed = threading.Condition()
 
+    def fail(self, error: Exception) -> None:
+        self.error = self.error or error
+
     def cancel(self) -> None:
         """Returns once no worker of this process can write any more."""
         with self.changed:
@@ -40,10 +43,14 @@ def watch(workspace: Workspace, listener: Listener | None) -> Monitor:
     return _MONITORS.setdefault(workspace.run, Monitor(listener))
 
 
+def watch_for(run: str, monitor: Monitor) -> None:
+    _MONITORS[run] = monitor
+
+
 def complaint(workspace: Workspace) -> Exception | None:
     """Why a worker failed, if it is something to tell in a sentence."""
     with suppress(OSError):
-        return InputError(storage.read(_complaint_path(workspace)).decode())
+        return InputError(storage.read(workspace.complaint).decode())
     return watch(workspace, None).error
 
 
@@ -66,18 +73,13 @@ def working(workspace: Workspace) -> Iterator[None]:
     try:
         yield
     except (InputError, OSError) as error:
-        # Beam adds to the message of what it catches, so this keeps a copy.
-        monitor.error = monitor.error or copy.copy(error)
-        path = _complaint_path(workspace)
+        path = workspace.complaint
         with suppress(OSError):
             if isinstance(error, InputError):
                 storage.write(path, str(error).encode(errors="backslashreplace"), exclusive=True)
+        monitor.fail(copy.copy(error))  # Beam adds to the message of what it catches.
         raise
     finally:
         with monitor.changed:
             monitor.busy -= 1
             monitor.changed.notify_all()
-
-
-def _complaint_path(workspace: Workspace) -> str:
-    return workspace.temporary("complaint.txt")

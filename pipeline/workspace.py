@@ -1,9 +1,11 @@
 """Where one run writes: lasting files under the dataset, and scratch files that go with the run."""
 
+import tempfile
 from dataclasses import dataclass
 
 from lengthwise.dataset import commit
 from lengthwise.transforms import storage
+from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.stored import StoredFile
 
 
@@ -27,3 +29,26 @@ class Workspace:
 
     def temporary(self, *names: str) -> str:
         return storage.join(self.scratch, *names)
+
+    @property
+    def complaint(self) -> str:
+        """The file in which a worker tells the launcher what is wrong with the input."""
+        return self.temporary("complaint.txt")
+
+
+def scratch_place(root: str, given: str | None, *, local: bool) -> str | None:
+    """Where a run makes its scratch folder, unless that is in the dataset.
+
+    `local` says that the workers share the launcher's disk.
+    """
+    if not given and local and not storage.is_local(root):
+        return tempfile.gettempdir()
+    place = given and storage.absolute(given)
+    if not (storage.is_local(place or root) or (place or root).startswith("gs://")):
+        raise InputError(
+            f"TensorFlow cannot keep its scratch files in {place or root}, so give --scratch a "
+            "folder that every worker reaches: on gs://, or on a shared disk."
+        )
+    if place and f"{place}/".startswith(f"{root}/"):
+        raise InputError(f"--scratch {place} is inside the dataset; leave it out.")
+    return place or None

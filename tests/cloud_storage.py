@@ -24,7 +24,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from multiprocessing import get_context, managers
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl, quote, unquote
 
 import google_crc32c
 from cryptography import x509
@@ -58,17 +58,18 @@ def error(status, message):
 
 
 class CloudStorage:
-    def __init__(self, folder):
+    def __init__(self, folder, host):
         self._buckets, self._uploads, self._lock = {}, {}, threading.RLock()
         self._generations = itertools.count(1_700_000_000_000_000)
         self.reset()
-        self.environment = _serve(self, folder)
+        self.environment = _serve(self, folder, host)
 
     def reset(self):
         self.delay, self.page_size = 0.0, 20  # The service may end a page anywhere.
         self.requests = self.tunnels = 0
         self._downloaded = Counter()
         self.faults = []
+        self.log = []  # For each request: its method, what it names, and its bytes both ways.
 
     def fail(self, pattern, status, times=math.inf, after=0):
         """Answers with `status`, `after` some seconds, the requests whose URL has `pattern`."""
@@ -108,6 +109,9 @@ class CloudStorage:
             found = sorted(self._buckets[bucket].items())
         return {name[len(prefix) :]: o.data for name, o in found if name.startswith(prefix)}
 
+    def names(self, url):
+        return list(self.objects(url))
+
     def answer(self, method, target, headers, body):
         for fault in self.faults:
             if fault.times > 0 and re.search(fault.pattern, unquote(target)):
@@ -130,7 +134,8 @@ class CloudStorage:
             if not name:
                 return self._list(bucket, query)
             name, _, copy = map(unquote, name.partition("/rewriteTo/b/"))
-            if (found := self._buckets[bucket].get(name)) is None:
+            found = self._buckets[bucket].get(name)
+            if not found or query.get("generation") not in (None, found.about["generation"]):
                 return error(404, f"No such object: {bucket}/{name}")
             if copy:
                 about = self.put(copy.replace("/o/", "/", 1), found.data)
@@ -178,7 +183,8 @@ class CloudStorage:
             self._uploads[number] = query, json.loads(body or "{}"), bytearray()
             origin = ("https://" if headers["Host"] in HOSTS else "http://") + headers["Host"]
             place = f"{origin}/upload/storage/v1/b/{bucket}/o?uploadType=resumable"
-            return Reply(200, b"", {"Location": f"{place}&upload_id={number}"})
+            name = quote(query.get("name") or self._uploads[number][1]["name"], safe="")
+            return Reply(200, b"", {"Location": f"{place}&name={name}&upload_id={number}"})
         elif query["uploadType"] == "multipart":
             boundary, newline = re.match(rb"(--.*?)(\r?\n)", body).groups()
             parts = body.split(newline + boundary)[:2]
@@ -250,6 +256,9 @@ class _Handler(BaseHTTPRequestHandler):
         status, data, headers = mock.answer(self.command, self.path, self.headers, body)
         if isinstance(data, dict):
             data, headers = json.dumps(data).encode(), {"Content-Type": "application/json"}
+        named = re.search(rb'"name": "(.*?)"', body[:500])
+        target = named[1].decode() if named and "/upload/" in self.path else unquote(self.path)
+        mock.log.append((self.command, target, len(body) + len(data)))
         self.send_response(status)
         for name, value in {**headers, "Content-Length": len(data)}.items():
             self.send_header(name, value)
@@ -271,6 +280,7 @@ class _Manager(managers.BaseManager):
 
 
 _CALLS = ("reset", "fail", "downloaded", "make_bucket", "delete", "put", "put_folder", "objects")
+_CALLS += ("names",)
 
 
 class _Proxy(managers.MakeProxyType("Calls", _CALLS), managers.NamespaceProxy):
@@ -281,27 +291,27 @@ _Manager.register("CloudStorage", CloudStorage, _Proxy)
 
 
 @contextmanager
-def running():
+def running(host="127.0.0.1"):
     """Gives a `CloudStorage`. A process that has its `environment` finds it at gs://."""
     with tempfile.TemporaryDirectory() as folder, _Manager(ctx=get_context("spawn")) as manager:
-        yield manager.CloudStorage(folder)
+        yield manager.CloudStorage(folder, host)
 
 
-def _serve(mock, folder):
+def _serve(mock, folder, host):
     """Starts to answer requests, and gives the variables that lead the clients here."""
     certificate, credentials = Path(folder, "mock.pem"), Path(folder, "credentials.json")
     certificate.write_bytes(_certificate())
     user = dict.fromkeys(("client_id", "client_secret", "refresh_token", "token"), "made-up")
     user |= {"type": "authorized_user", "expiry": "2999-01-01T00:00:00Z"}
     credentials.write_text(json.dumps(user))
-    server = _Server(("127.0.0.1", 0), _Handler)
+    server = _Server((host, 0), _Handler)
     server.mock, server.tls = mock, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     server.tls.load_cert_chain(certificate)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    url = f"http://127.0.0.1:{server.server_port}"
+    url = f"http://{host}:{server.server_port}"
     return {
         **dict.fromkeys(("https_proxy", "HTTPS_PROXY", "STORAGE_EMULATOR_HOST"), url),
-        **dict.fromkeys(("no_proxy", "NO_PROXY"), "127.0.0.1,localhost"),
+        **dict.fromkeys(("no_proxy", "NO_PROXY"), f"127.0.0.1,localhost,{host}"),
         "CURL_CA_BUNDLE": str(certificate),
         "GOOGLE_APPLICATION_CREDENTIALS": str(credentials),
         "GOOGLE_AUTH_TOKEN_FOR_TESTING": "made-up",

@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from http import HTTPStatus
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 import fsspec
 from fsspec.spec import AbstractBufferedFile
@@ -79,16 +79,30 @@ def reaching(path: str) -> Iterator[None]:
 class _Object(AbstractBufferedFile):
     """An object's bytes as they are stored."""
 
+    generation: str | None = None
+
     def _fetch_range(self, start: int, end: int) -> bytes:
-        return read(self.path, start, end)
+        return read(self.path, start, end, self.generation)
 
 
-def open_file(path: str) -> IO[bytes]:
-    """Here and below a local path bypasses fsspec, whose overhead dwarfs a tiny file's reading."""
+def open_file(
+    path: str, size: int | None = None, *, ahead: int = _READ_AHEAD, generation: str | None = None
+) -> IO[bytes]:
+    """The options are for an object. It ends at `size`, which spares a request, and `ahead` bytes
+    come with each read. One that is no longer of `generation` is missing.
+
+    Here and below a local path bypasses fsspec, whose overhead dwarfs a tiny file's reading.
+    """
     if is_local(path):
         return open(path, "rb", buffering=0)  # A buffer costs three more system calls a file.
-    file: IO[bytes] = _Object(filesystem(path), path, "rb", _READ_AHEAD, size=info(path)["size"])
-    return file
+    size = info(path)["size"] if size is None else size
+    file = _Object(filesystem(path), path, "rb", ahead, size=size)
+    file.generation = generation
+    return cast(IO[bytes], file)
+
+
+def has_generations(path: str) -> bool:
+    return path.startswith("gs://")
 
 
 def info(path: str) -> dict[str, Any]:
@@ -137,13 +151,15 @@ def sizes(folder: str) -> dict[str, int]:
     return {posixpath.relpath(p, root): info["size"] for p, info in found if not p.endswith("/")}
 
 
-def read(path: str, start: int | None = None, end: int | None = None) -> bytes:
+def read(
+    path: str, start: int | None = None, end: int | None = None, generation: str | None = None
+) -> bytes:
     """The file's bytes, or those that the slice `[start:end]` would give."""
     if path.startswith("hf://"):  # Its client is not asynchronous.
         with reaching(path), filesystem(path).open(path, cache_type="none") as remote:
             return _sliced(remote, remote.size, start, end)
     if not is_local(path):
-        return request(path, start, end).result()
+        return request(path, start, end, generation).result()
     with open(path, "rb") as file:
         if start is None and end is None:
             return file.read()
@@ -156,7 +172,9 @@ def _sliced(file: IO[bytes], size: int, start: int | None, end: int | None) -> b
     return file.read(max(0, end - start))
 
 
-def request(path: str, start: int | None, end: int | None) -> Future[bytes]:
+def request(
+    path: str, start: int | None, end: int | None, generation: str | None = None
+) -> Future[bytes]:
     """Starts to `read` an object. Any number of requests can be under way at once."""
     if is_local(path) or path.startswith("hf://"):
         (done := Future[bytes]()).set_result(read(path, start, end))
@@ -166,15 +184,16 @@ def request(path: str, start: int | None, end: int | None) -> Future[bytes]:
         # A range is of the stored bytes, which the client must not try to unpack as gzip.
         session = system.session_kwargs | {"auto_decompress": False}
         system = fsspec.filesystem("gs", use_listings_cache=False, session_kwargs=session)
-    return asyncio.run_coroutine_threadsafe(_download(system, path, start, end), system.loop)
+    wanted = {"start": start, "end": end} | ({"generation": generation} if generation else {})
+    return asyncio.run_coroutine_threadsafe(_download(system, path, wanted), system.loop)
 
 
-async def _download(system: Any, path: str, start: int | None, end: int | None) -> bytes:
+async def _download(system: Any, path: str, wanted: dict[str, Any]) -> bytes:
     with reaching(path):
         try:
             with contextlib.suppress(TimeoutError):  # The clients retry other passing faults.
-                return bytes(await system._cat_file(path, start=start, end=end))
-            return bytes(await system._cat_file(path, start=start, end=end))
+                return bytes(await system._cat_file(path, **wanted))
+            return bytes(await system._cat_file(path, **wanted))
         except Exception as error:
             if getattr(error, "code", None) != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 raise
@@ -211,8 +230,13 @@ def write(
 
 def each(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`work` of each item, many at a time, since in a bucket it is mostly waiting."""
-    with ThreadPoolExecutor(16) as pool:
+    with ThreadPoolExecutor(32) as pool:
         return list(pool.map(work, items))
+
+
+def copy(source: str, target: str, names: Iterable[str], *, drafts: str = "") -> None:
+    """The named files, from one folder to another."""
+    each(lambda name: write(join(target, name), read(join(source, name)), drafts=drafts), names)
 
 
 def _create(draft: str, path: str) -> None:

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 ESCAPES = (("%", "%25"), ("\n", "%0A"), ("\r", "%0D"))
 """Applied in this order, and undone in reverse, where tokens can hold a line break."""
 
-ASSETS = "transform_fn/assets"
+MODEL = "transform_fn"
+"""The folder of the SavedModel, as tf.Transform names it."""
+ASSETS = f"{MODEL}/assets"
 
 Policy = Literal["append", "frozen", "rebuild"]
 

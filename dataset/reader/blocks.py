@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from lengthwise.dataset import ranges
-from lengthwise.dataset.layout import Version
 from lengthwise.dataset.reader.table import Described, Indexed, Table
 from lengthwise.transforms import storage
-from lengthwise.transforms.errors import DamagedError, InputError
+from lengthwise.transforms.errors import DamagedError
 from lengthwise.transforms.formats import framing
 
 _FRAME_BYTES = framing.HEADER.size + framing.FOOTER.size
@@ -20,14 +19,6 @@ class _Wanted(NamedTuple):
     offset: tf.Tensor
     size: tf.Tensor
     rows: tf.Tensor
-
-
-def check_scheme(version: Version) -> None:
-    scheme = "" if storage.is_local(version.root) else version.root.partition("://")[0]
-    if scheme not in tf.io.gfile.get_registered_schemes():
-        raise InputError(
-            f"TensorFlow cannot read {scheme}://: use `Loader`, or copy {version.root} to a disk."
-        )
 
 
 class BlockReader:

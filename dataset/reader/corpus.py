@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.reader import batches, run
-from lengthwise.dataset.reader.blocks import check_scheme
 from lengthwise.dataset.reader.decoding import Decoder
 from lengthwise.dataset.reader.format1 import batches as format1
 from lengthwise.dataset.reader.keys import Keys
@@ -92,7 +91,6 @@ class Corpus(tf.Module):
         host = Host.of(shard)
         passes = Passes(shuffle, seed, epochs, restored("start_step", start_step))
         batching = Batching(batch_size, tokens_per_batch, batch_multiple, padding)
-        check_scheme(self._version)
         if self._version.format1 and state is None:
             keys = Keys([self._version.manifest], padding, next_token)
             graph = self._raw_graph(self._version)

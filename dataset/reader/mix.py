@@ -6,7 +6,6 @@ from typing import Any, TypedDict, Unpack
 import tensorflow as tf
 
 from lengthwise.dataset.reader import batches
-from lengthwise.dataset.reader.blocks import check_scheme
 from lengthwise.dataset.reader.corpus import graph_of
 from lengthwise.dataset.reader.keys import Keys
 from lengthwise.dataset.reader.mixture import Recipe, Weights
@@ -55,8 +54,6 @@ class Mixture:
         """They have `corpus_index`, which tells each row's dataset."""
         run = self._run(**arguments)
         versions = [source.split.version for source in run.sources]
-        for version in versions:
-            check_scheme(version)
         padding, next_token = arguments.get("padding", "bucket"), arguments.get("next_token")
         keys = Keys([version.manifest for version in versions], padding, next_token)
         graphs = [graph_of(v) if v.manifest.spec.store == "raw" else None for v in versions]

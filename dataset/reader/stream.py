@@ -15,7 +15,6 @@ from lengthwise.dataset.reader.collate import Batch, Collator, common
 from lengthwise.dataset.reader.keys import Keys
 from lengthwise.dataset.reader.options import Batching, Passes
 from lengthwise.dataset.reader.pools import Group, Groups, Pool
-from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.formats import probing, reading
 from lengthwise.transforms.formats.pieces import Piece, whole
@@ -27,7 +26,6 @@ from lengthwise.transforms.rows import packed, row_types
 from lengthwise.transforms.selection import Selection, pretokenized
 from lengthwise.transforms.spec import TRAIN, Spec, Strings, anchored
 from lengthwise.transforms.tally import Tally
-from lengthwise.transforms.vocabulary import ASSETS
 
 _log = logging.getLogger("lengthwise.dataset")
 
@@ -108,8 +106,7 @@ def _epoch(
     batches = (
         b for pieces in _pieces(sources, random) for b in reading.read(pieces, manifest.fields)
     )
-    assets = storage.join(version.path, ASSETS)
-    given = pretokenized(batches, spec, manifest.fields, manifest.vocabularies, assets)
+    given = pretokenized(batches, spec, manifest.fields, manifest.vocabularies, graph.assets)
     for batch, examples in selection.examples(given, graph):
         for reason in selection.tally.dropped.keys() - told:
             told.add(reason)

@@ -8,13 +8,12 @@ import tensorflow as tf
 
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.reader.keys import padding_id
-from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.fields import EXAMPLE_MASK, Field, inputs_of
 from lengthwise.transforms.formats.reading import from_records
 from lengthwise.transforms.graph import interface
 from lengthwise.transforms.graph.apply import Graph, to_tensor
-from lengthwise.transforms.vocabulary import ASSETS, Vocabulary
+from lengthwise.transforms.vocabulary import Vocabulary
 
 
 class Transform(tf.Module):
@@ -22,7 +21,7 @@ class Transform(tf.Module):
 
     def __init__(self, version: Version, graph: Graph) -> None:
         super().__init__()
-        self._version, self._manifest, self._graph = version, version.manifest, graph
+        self._manifest, self._graph = version.manifest, graph
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
         """A batch of the given fields, padded to the longest row. No row is dropped."""
@@ -73,7 +72,7 @@ class Transform(tf.Module):
 
         if not tf.executing_eagerly():
             raise InputError(f"{field.name!r} can only be transformed eagerly, since {why}.")
-        manifest, assets = self._manifest, storage.join(self._version.path, ASSETS)
+        manifest, assets = self._manifest, self._graph.assets
         values = values.numpy() if tf.is_tensor(values) else values
         records = from_records([{field.path: value} for value in values], [field], "row", 0)
         records = pretokenizer(manifest.spec, manifest.fields, manifest.vocabularies[0], assets)(

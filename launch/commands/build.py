@@ -9,9 +9,9 @@ from lengthwise.launch import flags, terminal
 from lengthwise.launch.commands import summary
 from lengthwise.launch.commands.warnings import warnings_of
 from lengthwise.launch.flags import Values
-from lengthwise.launch.runners import choice
 from lengthwise.pipeline.incremental.options import RefreshOptions
 from lengthwise.pipeline.launcher import Runner, run_build, run_refresh
+from lengthwise.pipeline.runners import choice
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.spec import Spec

@@ -5,6 +5,7 @@ any two files are therefore in batches of the same number, which can be merged a
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice, repeat
 from typing import Literal, NamedTuple
 
@@ -21,6 +22,7 @@ TOTALS = SCHEMA.append(pa.field("old", pa.bool_()))
 
 _BYTES_AT_ONCE = 16 << 20
 """How much of its input files a merge reads before it adds up."""
+_SMALL_BYTES = 64 << 10
 
 
 class CountsFile(NamedTuple):
@@ -55,13 +57,18 @@ def merge(files: Sequence[CountsFile], slices: range) -> Iterator[pa.RecordBatch
     step = max(1, SLICES * _BYTES_AT_ONCE // max(1, sum(file.size for file in files)))
     for first in range(slices.start, slices.stop, step):
         wanted = range(first, min(first + step, slices.stop))
-        loaded = [_read(file.path, wanted) for file in files]
+        loaded = storage.each(partial(_read, slices=wanted), files)
         for index in range(len(wanted)):
             yield _add([batches[index] for batches in loaded], files)
 
 
-def _read(path: str, slices: range) -> list[pa.RecordBatch]:
-    with storage.open_file(path) as file:
+def _read(counts: CountsFile, slices: range) -> list[pa.RecordBatch]:
+    share = counts.size * len(slices) // SLICES
+    if counts.size < max(_SMALL_BYTES, 2 * share):  # One request, and not three.
+        opened = pa.BufferReader(storage.read(counts.path))
+    else:
+        opened = storage.open_file(counts.path, counts.size, ahead=share + share // 8)
+    with opened as file:
         reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
         return [reader.get_batch(index) for index in slices]
 

@@ -116,9 +116,8 @@ class Analyze(Stage):
         output = tft.TFTransformOutput
         folders = {output.TRANSFORM_FN_DIR: model, output.TRANSFORMED_METADATA_DIR: schema}
         for name, folder in folders.items():
-            for file in (file for file in storage.sizes(folder) if not file.startswith(".")):
-                data = storage.read(storage.join(folder, file))
-                storage.write(storage.join(graph, name, file), data)
+            files = (file for file in storage.sizes(folder) if not file.startswith("."))
+            storage.copy(folder, storage.join(graph, name), files)
         return graph
 
     @step

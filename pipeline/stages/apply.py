@@ -6,6 +6,7 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 import orjson
+import pyarrow as pa
 from apache_beam.metrics import Metrics
 from apache_beam.pvalue import AsSingleton
 from apache_beam.utils.shared import Shared
@@ -13,10 +14,12 @@ from apache_beam.utils.shared import Shared
 from lengthwise.pipeline import monitor
 from lengthwise.pipeline.findings import Findings
 from lengthwise.pipeline.job import Job
+from lengthwise.pipeline.partition import grouped
 from lengthwise.pipeline.stages.read import ListTasks, Receipt, Task
-from lengthwise.pipeline.stages.spill import spill
+from lengthwise.pipeline.stages.spill import SPILL_BYTES, narrowed, spill
 from lengthwise.pipeline.stages.stage import Stage, step
 from lengthwise.transforms import storage
+from lengthwise.transforms.fields.codec import Ints
 from lengthwise.transforms.graph.apply import Graph
 from lengthwise.transforms.rows import token_types
 from lengthwise.transforms.selection import Selection
@@ -60,12 +63,17 @@ class Apply(Stage):
         saved = spec.tokenizer_file and task.part in job.draft.unanalyzed
         batches = task.saved(job) if saved else task.read(job)
         selected = selection.examples(batches, graph, raw=spec.store == "raw")
-        for index, (batch, examples) in enumerate(selected):
+
+        def narrow() -> Iterator[tuple[pa.RecordBatch, Ints]]:
+            for batch, examples in selected:
+                yield narrowed(pa.record_batch(examples.columns), types), examples.buckets
+                monitor.progress(self.workspace, "Transform", done=batch.size)
+
+        for index, group in enumerate(grouped(narrow(), lambda it: it[0].nbytes, SPILL_BYTES)):
             place = task.part, task.span[0], index
             random = np.random.default_rng([spec.seed, *place]) if spec.shuffle else None
-            for bucket, found in spill(examples, types, f"{prefix}-{index}", place, random):
+            for bucket, found in spill(group, f"{prefix}-{index}", place, random):
                 yield (task.segment, bucket), found
-            monitor.progress(self.workspace, "Transform", done=batch.size)
         _count(selection.tally)
         by_file = selection.checksums.by_file(), selection.examples_by_file
         receipt = Receipt(task.part, task.span, selection.tally, *by_file, reject_files)

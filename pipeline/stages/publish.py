@@ -40,7 +40,8 @@ class Publish(Stage):
         if not findings.to_write <= finished.keys():
             raise RuntimeError("A segment was left unwritten, so nothing was published.")
         names = storage.sizes(findings.graph)
-        files = {name: storage.read(storage.join(findings.graph, name)) for name in names}
+        data = storage.each(lambda name: storage.read(storage.join(findings.graph, name)), names)
+        files = dict(zip(names, data, strict=True))
         earlier = job.refresh and layout.open_version(root, job.refresh.since)
         if earlier:
             files |= drift.id_maps(earlier, files, job)

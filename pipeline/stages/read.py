@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 import numpy as np
+import pyarrow as pa
 
 from lengthwise.dataset.consistency import Range
 from lengthwise.pipeline import monitor
 from lengthwise.pipeline.job import Job
 from lengthwise.pipeline.partition import grouped
-from lengthwise.pipeline.stages.spill import narrowed
+from lengthwise.pipeline.stages.spill import SPILL_BYTES, narrowed
 from lengthwise.pipeline.stages.stage import Spread, Stage, step
 from lengthwise.transforms import fingerprints, storage
 from lengthwise.transforms.fields import inputs_of
-from lengthwise.transforms.formats import reading, sources
+from lengthwise.transforms.formats import reading, sources, streams
 from lengthwise.transforms.formats.pieces import Piece
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.formats.sources import Source
@@ -62,11 +63,11 @@ class Task(NamedTuple):
         if self.sources and self.sources[0].format == STAGED:
             staged = ((pickle.loads(storage.read(s.path)), s.path) for s in self.sources)
             batches = (reading.from_records(rows, fields, path) for rows, path in staged)
-        else:
-            pieces = (
-                [self.piece] if self.piece else [reading.locate(s, [])[0] for s in self.sources]
-            )
-            batches = reading.read(pieces, fields)
+        elif self.piece:
+            batches = reading.read([self.piece], fields)
+        else:  # A sample may end long before its sources do.
+            whole = streams.fetched(self.sources, -1 if self.limit else sources.PIECE_BYTES)
+            batches = reading.read([reading.locate(source, [])[0] for source in whole], fields)
         if is_shared:
             return (fingerprints.own_share(batch, split, spec, job.fields) for batch in batches)
         return batches
@@ -77,19 +78,27 @@ class Task(NamedTuple):
 
     def saving(self, batches: Iterator[Records], job: Job) -> Iterator[Records]:
         """Keeps the first pass's records in scratch files, so that they are tokenized once."""
-        count, texts = 0, (field for field in inputs_of(job.fields) if field.is_text)
+        texts = (field for field in inputs_of(job.fields) if field.is_text)
         is_small = job.asset(job.vocabularies[0].name).count(b"\n") <= 1 << 16
         types = {interface.given(field).name: "uint16" for field in texts if is_small}
-        for count, batch in enumerate(batches, 1):
-            narrow = replace(batch, columns=narrowed(batch.columns, types))
-            storage.write(self._path(job, count), pickle.dumps((narrow, batch.columns.schema), 5))
+        held: list[tuple[Records, pa.Schema]] = []
+        number = size = 0
+        for batch in batches:
+            if size >= SPILL_BYTES:
+                storage.write(self._path(job, number), pickle.dumps((held, True), 5))
+                held, number, size = [], number + 1, 0
+            narrow = narrowed(batch.columns, types)
+            held.append((replace(batch, columns=narrow), batch.columns.schema))
+            size += narrow.nbytes
             yield batch
-        storage.write(self._path(job, 0), b"%d" % count)
+        storage.write(self._path(job, number), pickle.dumps((held, False), 5))
 
     def saved(self, job: Job) -> Iterator[Records]:
-        for number in range(1, 1 + int(storage.read(self._path(job, 0)))):
-            batch, schema = pickle.loads(storage.read(self._path(job, number)))
-            yield replace(batch, columns=batch.columns.cast(schema))
+        number, more = 0, True
+        while more:
+            held, more = pickle.loads(storage.read(self._path(job, number)))
+            yield from (replace(b, columns=b.columns.cast(schema)) for b, schema in held)
+            number += 1
 
     def _path(self, job: Job, number: int) -> str:
         return job.workspace.temporary("tokens", f"{self.name}-{number}")
@@ -128,6 +137,7 @@ class ListTasks(Stage):
     """Takes one set of parts' keys, and deals their tasks out to the workers.
 
     The lines of each piece of a large source are counted first, so that records know their line.
+    A later pass finds the counts in scratch files.
     """
 
     def __init__(self, job: Job, name: str, readings: int = 1) -> None:
@@ -162,9 +172,10 @@ class ListTasks(Stage):
             for group in grouped(own, lambda source: source.size, sources.PIECE_BYTES):
                 span = first, (first := first + len(group))
                 yield (part.key, span), Task(segment.key, part.key, span, None, group)
+        surveyed = set(storage.names(self.workspace.temporary("surveys"))) if large else set()
         for number, (source, stretches) in enumerate(large.items()):
             yield beam.TaggedOutput("large", (number, (source, stretches)))
-            for index in range(source.pieces):
+            for index in range(0 if _key(source) in surveyed else source.pieces):
                 yield beam.TaggedOutput("pieces", ((number, index), (number, source, index)))
 
     @step
@@ -175,8 +186,18 @@ class ListTasks(Stage):
     @step
     def _locate(self, _: int, found: tuple[Any, Any]) -> Iterator[Any]:
         ((source, stretches),), surveys = found[0], dict(found[1])
+        path = self.workspace.temporary("surveys", _key(source))
+        if surveys:
+            storage.write(path, pickle.dumps(surveys))
+        else:
+            surveys = pickle.loads(storage.read(path))
         pieces = reading.locate(source, [surveys[index] for index in range(source.pieces)])
         for stretch in stretches:
             for index in range(*stretch.span):
                 span = index, index + 1
                 yield (stretch.part, span), stretch._replace(span=span, piece=pieces[index])
+
+
+def _key(source: Source) -> str:
+    """A holdout shares its files with the training split."""
+    return sources.digest([source._replace(split=TRAIN)])

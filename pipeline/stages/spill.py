@@ -1,6 +1,6 @@
 """Examples on their way to a shard: scratch files of small Arrow batches, not encoded yet."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from lengthwise.transforms import lists, storage
-from lengthwise.transforms.graph.apply import Examples
+from lengthwise.transforms.fields.codec import Ints
 
+SPILL_BYTES = 12 << 20
+"""Most tasks make less, so a shard is gathered by one read for each task of its segment."""
 CHUNK_BYTES = 64 << 10
 """Small enough that every shard of a bucket can have a chunk of every spill."""
 
@@ -18,7 +20,7 @@ _ROW_BYTES, _FEATURE_BYTES = 18, 12
 
 
 class Spill(NamedTuple):
-    """One batch's examples of one bucket, in chunks. If shuffled, each is a random sample."""
+    """Some batches' examples of one bucket, in chunks. If shuffled, each is a random sample."""
 
     place: tuple[int, ...]
     """Sorts spills into the input's order."""
@@ -40,16 +42,16 @@ class Spill(NamedTuple):
 
 
 def spill(
-    examples: Examples,
-    types: Mapping[str, str],
+    batches: Sequence[tuple[pa.RecordBatch, Ints]],
     path: str,
     place: tuple[int, ...],
     random: np.random.Generator | None,
 ) -> Iterator[tuple[int, Spill]]:
-    """Writes one file, and gives each bucket's spill in it."""
-    table = narrowed(pa.record_batch(examples.columns), types)
+    """Writes examples to one file, given their buckets, and gives each bucket's spill in it."""
+    table = pa.concat_batches([examples for examples, _ in batches])
+    buckets = np.concatenate([buckets for _, buckets in batches])
     order = random.permutation(len(table)) if random else np.arange(len(table))
-    buckets = examples.buckets.astype(np.min_scalar_type(examples.buckets.max(initial=0)))
+    buckets = buckets.astype(np.min_scalar_type(buckets.max(initial=0)))
     table = lists.reordered(table, order[np.argsort(buckets[order], kind="stable")])
     overhead = _ROW_BYTES + sum(_FEATURE_BYTES + len(name) for name in table.schema.names)
     messages: list[pa.Buffer] = []

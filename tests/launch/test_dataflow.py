@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import tomllib
 import zipfile
 from collections import Counter
@@ -14,15 +16,19 @@ from pathlib import Path
 
 import clouds
 import pytest
+import replay
 from support import leftovers, lines, record_digests, sentences, stored_ids, vocabulary
 
 from lengthwise.dataset import layout, load
 from lengthwise.launch import cli, flags, template
+from lengthwise.pipeline import InputError, build
 from lengthwise.transforms import storage
 from lengthwise.transforms.spec import Spec
 
 ROOT = Path(__file__).parents[2]
 FILES = {"a.txt": lines(sentences(300, seed=1))}
+OUTSIDE = dict(os.environ)
+BEAM = metadata.version("apache-beam")
 JOBS = "/v1b3/projects/my-project/locations/europe-west4/jobs"
 
 
@@ -66,23 +72,26 @@ def service(bucket):
         yield service
 
 
-def staged_pipeline(job):
-    from apache_beam.portability.api import beam_runner_api_pb2
-
-    url = job["environment"]["sdkPipelineOptions"]["options"]["pipelineUrl"]
-    return beam_runner_api_pb2.Pipeline.FromString(storage.read(url))
+def pipeline_url(job):
+    return job["environment"]["sdkPipelineOptions"]["options"]["pipelineUrl"]
 
 
 def execute(job):
-    """Does what the service would, with nothing but what was sent to it."""
-    from apache_beam.options.pipeline_options import PipelineOptions
-    from apache_beam.portability import python_urns
-    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+    replay.replay(pipeline_url(job))
 
-    pipeline = staged_pipeline(job)
-    for environment in pipeline.components.environments.values():
-        environment.urn, environment.payload = python_urns.EMBEDDED_PYTHON, b""
-    FnApiRunner().run_via_runner_api(pipeline, PipelineOptions([]))
+
+def execute_with(python, job, **options):
+    command = [python, "-P", replay.__file__, pipeline_url(job)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def environment_with(folder, *requirements, cwd=None):
+    """A new one's Python. The package index is not behind the mock's proxy."""
+    uv, env = shutil.which("uv"), OUTSIDE
+    subprocess.run([uv, "venv", "-q", "--python", sys.executable, folder], env=env, check=True)
+    install = [uv, "pip", "install", "-q", "--no-config", "--python", folder, *requirements]
+    subprocess.run(install, env=env, cwd=cwd, check=True)
+    return folder / "bin" / "python"
 
 
 def staged_wheels(job):
@@ -112,18 +121,65 @@ def test_an_installed_copy_stages_itself_and_the_job_publishes_after_the_launche
     with zipfile.ZipFile(wheel) as archive:
         code = {n: archive.read(n) for n in archive.namelist() if n.startswith("lengthwise/")}
     assert code == {str(p.relative_to(installed.parent)): p.read_bytes() for p in files}
-    target = tmp_path / "worker"
-    install = [shutil.which("uv"), "pip", "install", "--offline", "--no-deps", "--target", target]
-    subprocess.run([*install, "--python", installed_python, wheel], check=True)
-    (distribution,) = metadata.distributions(path=[str(target)])
-    pinned = ("apache-beam[gcp]", "tensorflow-transform", "gcsfs", "tensorflow-text")
-    wanted = {f"{name}=={metadata.version(name.partition('[')[0])}" for name in pinned}
-    assert wanted <= set(distribution.requires)
+    # Beam's own image has Beam, and installs what was staged.
+    worker = environment_with(tmp_path / "worker", f"apache-beam[gcp]=={BEAM}", wheel)
+    (site,) = worker.parents[1].glob("lib/*/site-packages")
+    for name in ("tensorflow", "tensorflow-transform", "gcsfs", "tensorflow-text"):
+        (found,) = metadata.distributions(name=name, path=[str(site)])
+        assert found.version == metadata.version(name)
 
-    execute(job)
+    done = execute_with(worker, job, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
     copy = clouds.download(f"{bucket}/out", tmp_path / "copy")
     assert record_digests(copy) == record_digests(built(FILES))
     assert leftovers(copy) == []
+
+
+def test_python_submits_to_workers_that_have_what_the_dockerfile_installs(
+    service, gcs, bucket, installed_python, built, tmp_path
+):
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    dockerfile = (ROOT / "launch" / "Dockerfile").read_text().partition("AS template")[0]
+    (context := tmp_path / "context").mkdir()
+    for *names, target in map(str.split, re.findall(r"^COPY (?!--)(.*)", dockerfile, re.M)):
+        subprocess.run(["cp", "-r", *names, context / target], cwd=ROOT, check=True)
+    (arguments,) = re.findall(r"^RUN pip install --no-cache-dir (.*) &&", dockerfile, re.M)
+    worker = environment_with(tmp_path / "image", *shlex.split(arguments), cwd=context)
+    shutil.rmtree(context)
+
+    def work():
+        (guarded,) = worker.parents[1].glob("lib/*/site-packages/lengthwise/pipeline/dag.py")
+        code = guarded.read_text()
+        guarded.write_text(code + "# Another version.\n")
+        outcomes.append(execute_with(worker, service.jobs[0]))
+        guarded.write_text(code)
+        outcomes.append(execute_with(worker, service.jobs[0]))
+        service.state = "DONE"
+
+    outcomes, image = [], "--sdk_container_image=my-image"
+    service.on_poll.append(work)
+    options = PipelineOptions(["--runner=DataflowRunner", image, *service.options])
+    spec = Spec(inputs=f"{bucket}/in", output=f"{bucket}/out")
+    assert build(spec, options=options, scratch=f"{bucket}/spare") == 1
+    assert "A worker has another version of Lengthwise" in outcomes[0].stderr
+    assert outcomes[1].returncode == 0, outcomes[1].stderr
+    assert gcs.objects(f"{bucket}/spare") == {}
+    copy = clouds.download(f"{bucket}/out", tmp_path / "copy")
+    assert record_digests(copy) == record_digests(built(FILES))
+
+
+def test_python_checks_and_stages_as_the_command_does(service, bucket, tmp_path):
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    options = PipelineOptions(["--runner=DataflowRunner", *service.options])
+    with pytest.raises(InputError, match="workers cannot read"):
+        build(Spec(inputs=tmp_path, output=f"{bucket}/out"), options=options)
+    service.state = "FAILED"
+    with pytest.raises(OSError, match="The job failed"):
+        build(Spec(inputs=f"{bucket}/in", output=f"{bucket}/out"), options=options)
+    (wheel,) = staged_wheels(service.jobs[0])
+    assert wheel.rpartition("/")[2].startswith("lengthwise-")
 
 
 @pytest.mark.parametrize(
@@ -145,7 +201,7 @@ def test_a_bad_option_is_told_before_any_work(service, bucket, option, told, cap
     assert list(storage.sizes(bucket)) == ["in/a.txt"]
 
 
-@pytest.mark.parametrize("flag", ["--output=", "--split=test=", ""])
+@pytest.mark.parametrize("flag", ["--output=", "--split=test=", "--scratch=", ""])
 def test_a_local_path_is_refused_before_any_work(service, bucket, flag, tmp_path, capfd):
     assert cli.run([*service.build, f"{flag}{tmp_path}", "--", *service.options]) == 2
     assert re.search(f"workers cannot (read|write to) {tmp_path};", capfd.readouterr().err)
@@ -169,7 +225,7 @@ def test_a_refused_job_is_told_and_leaves_nothing(service, bucket, capfd, monkey
 
 
 def interrupted_build(service, monkeypatch):
-    monkeypatch.setattr("lengthwise.pipeline.submit.PATIENCE", 0)
+    monkeypatch.setattr("lengthwise.pipeline.runners.submit.PATIENCE", 0)
     service.on_poll.append(lambda: os.kill(os.getpid(), signal.SIGINT))
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

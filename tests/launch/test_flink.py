@@ -5,7 +5,9 @@ import json
 import shutil
 import socket
 import subprocess
+import sys
 import urllib.request
+from pathlib import Path
 
 import clouds
 import psutil
@@ -99,6 +101,15 @@ def test_a_fault_that_another_process_finds_is_one_sentence(flink_master, pool, 
     jobs = ask(flink_master, "jobs/overview")["jobs"]
     assert {job["state"] for job in jobs if job["name"] == "fault"} == {"FAILED"}
     assert not (tmp_path / "out").exists()
+
+
+def test_machines_that_share_only_a_bucket(flink_master):
+    if subprocess.run(["sh", "-c", "unshare -rn ip link add lan type bridge"]).returncode:
+        pytest.skip("network namespaces cannot be made here")
+    script = [sys.executable, Path(__file__).with_name("machines.py"), "--small"]
+    done = subprocess.run(script, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr
+    assert "the local runner's bytes" in done.stdout
 
 
 @pytest.fixture

@@ -19,9 +19,9 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from pyarrow import parquet
 from support import leftovers, lines, record_digests, sentences, stored_ids, vocabulary, write_files
 
-from lengthwise.dataset import commit, history, layout
+from lengthwise.dataset import Loader, commit, history, layout, load
 from lengthwise.launch import cli
-from lengthwise.pipeline import Build, Spec, build, refresh
+from lengthwise.pipeline import Build, InputError, Spec, build, refresh
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import BusyError
 
@@ -86,15 +86,57 @@ def test_a_pattern_that_matches_nothing_in_a_bucket_is_told(any_bucket, pattern,
     assert capfd.readouterr().err == f"error: No input file matches {any_bucket}{pattern}.\n"
 
 
-def test_output_on_s3_is_refused_with_the_way_round(s3_bucket, tmp_path, capfd):
+def test_a_dataset_on_s3_is_verified_and_read_by_both_readers(s3_bucket, built, tmp_path, capfd):
     write_files(tmp_path, FILES)
-    assert cli.run(["build", str(tmp_path), "-o", f"{s3_bucket}/out"]) == 2
-    assert "build to a local folder or gs://" in capfd.readouterr().err
-    assert not storage.sizes(s3_bucket)
+    root = f"{s3_bucket}/out"
+    assert cli.run(["build", str(tmp_path), "-o", root]) == 0
+    assert cli.run(["verify", root]) == 0
+    expected = [batch["text_ids"].tolist() for batch in Loader(built(FILES), batch_size=64)]
+    assert [batch["text_ids"].tolist() for batch in Loader(root, batch_size=64)] == expected
+    corpus = load(root)
+    assert [b["text_ids"].numpy().tolist() for b in corpus.batches(batch_size=64)] == expected
+    ids = corpus.transform({"text": ["w0 w1"]})["text_ids"].numpy().tolist()
+    assert ids == [[vocabulary(built(FILES)).index(word) for word in ("w0", "w1")]]
+
+    capfd.readouterr()
+    assert cli.run(["build", str(tmp_path), "-o", root, f"--scratch={s3_bucket}/tmp"]) == 2
+    assert "give --scratch a folder that every worker reaches" in capfd.readouterr().err
+    with pytest.raises(InputError, match="give --scratch"):
+        beam.Pipeline(FnApiRunner()) | Build(Spec(inputs=[tmp_path], output=root))
 
 
-def test_a_dataset_on_gs_is_built_refreshed_and_pruned(bucket, built, tmp_path):
-    root, corpus = f"{bucket}/out", tmp_path / "in"
+def test_an_object_that_is_replaced_while_it_is_read_is_told(any_bucket, tmp_path, monkeypatch):
+    clouds.upload(f"{any_bucket}/in", FILES)
+    write = storage.write
+
+    def replace_first(path, *args, **options):
+        if "/lengths/" in path:
+            write(f"{any_bucket}/in/a.txt", FILES["a.txt"].replace("w", "v").encode())
+        write(path, *args, **options)
+
+    monkeypatch.setattr(storage, "write", replace_first)
+    with pytest.raises(InputError, match=r"a\.txt changed during the build"):
+        build(Spec(inputs=[f"{any_bucket}/in"], output=tmp_path))
+
+
+def test_a_small_object_costs_one_request_in_each_pass_and_scratch_stays_apart(
+    gcs, bucket, tmp_path, lengthwise
+):
+    texts = sentences(150)
+    for number, text in enumerate(texts):
+        gcs.put(f"{bucket}/in/{number:03d}.txt", f"{text}\n".encode())
+    lengthwise("build", f"{bucket}/in", "-o", f"{bucket}/out", f"--scratch={bucket}/spare")
+    named = [target for _, target, _ in gcs.log]
+    assert sum("in/149.txt" in target for target in named) == 2
+    spills = [target for target in named if "/records/" in target]
+    assert spills
+    assert all("spare/lengthwise-000001-" in target for target in spills)
+    assert gcs.objects(f"{bucket}/spare") == {}
+    assert stored_ids(clouds.download(f"{bucket}/out", tmp_path)).total() == len(texts)
+
+
+def test_a_dataset_in_a_bucket_is_built_refreshed_and_pruned(any_bucket, built, tmp_path):
+    root, corpus = f"{any_bucket}/out", tmp_path / "in"
     write_files(corpus, FILES)
     build(Spec(inputs=[corpus], output=root))
     first = clouds.download(root, tmp_path / "first")
@@ -114,8 +156,8 @@ def test_a_dataset_on_gs_is_built_refreshed_and_pruned(bucket, built, tmp_path):
     assert leftovers(last) == []
 
 
-def test_of_two_runs_that_reach_the_claim_together_one_publishes(bucket, tmp_path, monkeypatch):
-    root, together, write = f"{bucket}/out", threading.Barrier(2, timeout=120), storage.write
+def test_of_two_runs_that_reach_the_claim_together_one_publishes(any_bucket, tmp_path, monkeypatch):
+    root, together, write = f"{any_bucket}/out", threading.Barrier(2, timeout=120), storage.write
     jobs = []
     with monkeypatch.context() as patch:  # Each job runs up to its last step, and is held there.
         patch.setattr(commit, "publish", lambda *args: jobs.append(args))
@@ -224,7 +266,6 @@ def test_a_gzip_encoded_object_that_cannot_be_streamed_is_refused(
         ("build {b}/in/*.txt -o {out}", "prefix=in/(&|$)"),
         ("build {b}/in --vocab-file {b}/words -o {out}", "words"),
         ("verify {b}/out", "tfrecord.alt=media"),
-        ("verify {b}/out", "^/bucket-.*tfrecord"),
         ("inspect {b}/out --examples 3", "tfrecord.alt=media"),
     ],
 )

@@ -17,7 +17,8 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner, fn_runner
 from support import ids_of, inspect, leftovers, lines, ranked, sentences, stored_ids, write_files
 
 from lengthwise.dataset import commit, history
-from lengthwise.pipeline import InputError, Spec, build, refresh, submit
+from lengthwise.pipeline import InputError, Spec, build, refresh
+from lengthwise.pipeline.runners import local
 from lengthwise.transforms.errors import BusyError
 
 TEXTS = sentences(1000)
@@ -63,17 +64,17 @@ def assert_whole(out, version):
     assert leftovers(out) == []
 
 
-def signalled(spec, number, phase):
+def signalled(spec, number, phase, *options):
     command = [sys.executable, "-P", "-c", SIGNALLED, str(int(number)), PHASES[phase], "build"]
     return subprocess.run(
-        [*command, *spec.inputs, "-o", spec.output], capture_output=True, text=True
+        [*command, *spec.inputs, "-o", spec.output, *options], capture_output=True, text=True
     )
 
 
 def test_bundles_that_run_twice_change_nothing(spec, monkeypatch):
     digests = support.record_digests(spec.output)
-    monkeypatch.setattr(submit, "FnApiRunner", partial(FnApiRunner, bundle_repeat=1))
-    monkeypatch.setattr(submit.FnApiRunner, "__module__", FnApiRunner.__module__, raising=False)
+    monkeypatch.setattr(local, "FnApiRunner", partial(FnApiRunner, bundle_repeat=1))
+    monkeypatch.setattr(local.FnApiRunner, "__module__", FnApiRunner.__module__, raising=False)
     build(spec)
     assert_whole(spec.output, 2)
     assert support.record_digests(spec.output) == digests
@@ -126,6 +127,15 @@ def test_a_killed_build_blocks_nothing(spec, phase):
     assert leftovers(spec.output)
     assert refresh(spec.output) is None
     assert_whole(spec.output, 2 if phase == "publish" else 1)
+
+
+def test_the_next_run_clears_away_a_killed_runs_scratch_folder(spec, tmp_path):
+    write_files(spare := tmp_path / "spare", {"mine.txt": "kept"})
+    killed = signalled(spec, signal.SIGKILL, "write", f"--scratch={spare}")
+    assert killed.returncode == -signal.SIGKILL
+    assert list(spare.glob("lengthwise-*/records/*"))
+    assert refresh(spec.output) is None
+    assert [path.name for path in spare.iterdir()] == ["mine.txt"]
 
 
 def test_ctrl_c(spec):

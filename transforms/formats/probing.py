@@ -12,6 +12,7 @@ from lengthwise.transforms.formats.reading import raw_records, record_rows
 from lengthwise.transforms.formats.records import RawRecords
 from lengthwise.transforms.formats.selectors import MissingColumnError, missing_column, names_in
 from lengthwise.transforms.formats.sources import Source
+from lengthwise.transforms.formats.streams import fetched
 from lengthwise.transforms.spec import TRAIN, Spec, fields_of, holdouts_of
 from lengthwise.transforms.tally import Tally
 
@@ -34,7 +35,7 @@ def probe(spec: Spec, sources: Sequence[Source]) -> tuple[Field, ...]:
     for (split, name), group in groups.items():
         if name == "text" and sum(other == split for other, _ in groups) > 1:
             _check_stray_text(group[0], inputs_of(fields_of(spec)))
-        pieces = [whole(source) for source in group[:_PROBE_FILES]]
+        pieces = [whole(source) for source in fetched(group[:_PROBE_FILES], _PROBE_BYTES // 8)]
         found = raw_records(pieces, inputs_of(fields_of(spec)), _PROBE_BYTES)
         try:
             if rows := next((rows for rows in found if len(rows.line)), None):

@@ -2,30 +2,58 @@
 
 import codecs
 import contextlib
-from collections.abc import Iterator
+import io
+from collections.abc import Iterator, Sequence
 from typing import IO
 
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError, UnreachableError
 from lengthwise.transforms.formats import compression
 from lengthwise.transforms.formats.listing import InputFile, stamp
+from lengthwise.transforms.formats.sources import Source
 
 Chunk = tuple[bytes, int]
 """Some data, and how many bytes of the file it used up."""
 
 
+class _Fetched(InputFile):
+    content: bytes
+
+
+def fetched(sources: Sequence[Source], limit: int) -> list[Source]:
+    """With the objects of up to `limit` bytes in memory, so that their requests overlap."""
+
+    def fetch(file: InputFile) -> InputFile:
+        if storage.is_local(file.path) or file.size > limit:
+            return file
+        found = _Fetched(*file)
+        with opened(file) as raw:
+            found.content = raw.read()
+        return found
+
+    if all(storage.is_local(source.path) for source in sources):
+        return list(sources)
+    return storage.each(lambda s: s._replace(files=tuple(map(fetch, s.files))), sources)
+
+
 @contextlib.contextmanager
-def opened(file: InputFile) -> Iterator[IO[bytes]]:
-    """Opens `file`, and checks afterwards that it still is what was listed."""
+def opened(file: InputFile, end: int | None = None, ahead: int = 2 << 20) -> Iterator[IO[bytes]]:
+    """Opens `file`, and sees to it that what is read is what was listed."""
+    if isinstance(file, _Fetched):
+        yield io.BytesIO(file.content)
+        return
+    generation = file.stamp if storage.has_generations(file.path) else None
+    end = file.size if end is None else end
     try:
-        with storage.open_file(file.path) as raw:
+        with storage.open_file(file.path, end, ahead=ahead, generation=generation) as raw:
             yield raw
-    except (FileNotFoundError, PermissionError) as error:
+    except PermissionError as error:
         raise _unreadable(file, error) from error
-    except InputError:
+    except (InputError, FileNotFoundError):
         _check_unchanged(file)  # That would be the better explanation.
         raise
-    _check_unchanged(file)
+    if not generation:
+        _check_unchanged(file)
 
 
 def _unreadable(file: InputFile, error: OSError) -> InputError:
@@ -45,7 +73,7 @@ def _check_unchanged(file: InputFile) -> None:
 def chunks(file: InputFile, size: int, start: int = 0, end: int | None = None) -> Iterator[Chunk]:
     """The file's content in chunks of about `size`. Only an uncompressed file takes a range."""
     end = file.size if end is None else end
-    with opened(file) as raw:
+    with opened(file, None if file.codec else end, ahead=9 * size) as raw:
         if codec := file.codec:
             yield from _decompressed(file, raw, codec, size)
             return

@@ -1,5 +1,8 @@
 """Applies a saved transform graph. It needs TensorFlow alone: no Beam, no tf.Transform."""
 
+import shutil
+import tempfile
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +17,7 @@ from lengthwise.transforms.fields.codec import Ints
 from lengthwise.transforms.graph import interface
 from lengthwise.transforms.graph.ragged import empty_rows
 from lengthwise.transforms.spec import Spec, needs_tensorflow_text
+from lengthwise.transforms.vocabulary import MODEL
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,13 @@ class Graph(tf.Module):
         super().__init__()
         if needs_tensorflow_text(spec):
             interface.tensorflow_text()
-        self._model = tf.saved_model.load(storage.join(path, "transform_fn"))
+        folder = storage.join(path, MODEL)
+        if not storage.is_local(folder):  # TensorFlow has no client for S3, and a slow one for GCS.
+            remote, folder = folder, tempfile.mkdtemp(prefix="lengthwise-")
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            storage.copy(remote, folder, storage.sizes(remote))
+        self._model = tf.saved_model.load(folder)
+        self.assets = storage.join(folder, "assets")
         self._fields, self._markers = tuple(fields), spec.bos + spec.eos
         self._inputs = interface.graph_inputs(fields, spec)
 

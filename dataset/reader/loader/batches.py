@@ -46,7 +46,7 @@ class _Rows:
         self._chunk_rows, manifest = source.lanes[lane].chunk, source.split.version.manifest
         self.collator = Collator(manifest, keys, self._extent.bucket, source.lanes[lane].shape)
         self._windows, self._pool = self._read(stretches), pool
-        self._coming: Future[Any] = pool.submit(next, self._windows, {})
+        self._coming: Future[Batch] = pool.submit(next, self._windows, {})
         self._window: Iterator[Batch] = iter(())
         self._chunk: Batch = {}
         self._at = self._end = 0

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from lengthwise.launch.runners.beam_args import peek
 from lengthwise.pipeline.launcher import Runner
+from lengthwise.pipeline.runners.beam_args import peek
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.spec import Spec
@@ -21,7 +21,14 @@ _FORMS = {
 }
 
 
-def set_up(output: str, beam_args: Sequence[str], workers: int | None, *, wait: bool) -> Runner:
+def set_up(
+    output: str,
+    beam_args: Sequence[str],
+    workers: int | None,
+    scratch: str | None = None,
+    *,
+    wait: bool,
+) -> Runner:
     args = [
         f"--job_name=lengthwise-{uuid.uuid4().hex[:12]}",
         *([f"--max_num_workers={workers}"] if workers else []),
@@ -38,8 +45,8 @@ def set_up(output: str, beam_args: Sequence[str], workers: int | None, *, wait: 
             raise InputError(f"--{name}={value} must be {form}.")
     if peek(args, "dry_run") is not None:
         raise InputError("--dry_run is not supported: making the job already writes under OUT.")
-    if not output.startswith("gs://"):
-        raise InputError(f"Dataflow's workers cannot write to {output}; put the dataset on gs://.")
+    for path in filter(storage.is_local, filter(None, [output, scratch])):
+        raise InputError(f"Dataflow's workers cannot write to {path}; name a folder on gs://.")
     return Runner(partial(_submit, args, wait), local=False, check=_check_inputs)
 
 
@@ -53,8 +60,7 @@ def _check_inputs(spec: Spec) -> None:
 def _submit(args: Sequence[str], wait: bool, transform: Any) -> None:
     from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions, WorkerOptions
 
-    from lengthwise.launch.runners import staging
-    from lengthwise.pipeline import submit
+    from lengthwise.pipeline.runners import staging, submit
 
     options = PipelineOptions(list(args))
     with tempfile.TemporaryDirectory(prefix="lengthwise-") as folder:

@@ -1,7 +1,6 @@
-"""Hands a transform to a Beam runner, and sees to it that no job is left running unnoticed."""
+"""Hands a transform to a remote runner, and sees to it that no job is left running unnoticed."""
 
 import logging
-import os
 import time
 import uuid
 from collections.abc import Callable
@@ -10,15 +9,11 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
-    DirectOptions,
     GoogleCloudOptions,
     PipelineOptions,
-    StandardOptions,
 )
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.runner import PipelineState
 
-from lengthwise.pipeline import internals
 from lengthwise.pipeline.launcher import AdriftError
 from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError, UnreachableError
@@ -28,10 +23,6 @@ PATIENCE = 10
 
 Settle = Callable[[Any, BaseException], bool]
 """Takes the `PipelineResult`, if there is one yet, and what went wrong. True: no job is running."""
-
-
-def is_direct(options: PipelineOptions) -> bool:
-    return (options.view_as(StandardOptions).runner or "direct").lower().startswith("direct")
 
 
 def soon(condition: Callable[[], bool]) -> bool:
@@ -57,7 +48,6 @@ def settle(result: Any, error: BaseException) -> bool:
 def submit(
     transform: beam.PTransform,
     options: PipelineOptions,
-    workers: int | None = None,
     *,
     wait: bool = True,
     runner: Any = None,
@@ -65,14 +55,10 @@ def submit(
 ) -> Any:
     """Runs `transform` on a collection of one element, and gives the `PipelineResult`.
 
-    `workers` is for the local runner. On any other, a failure is an `AdriftError` unless the job
-    is known to have ended.
+    A failure is an `AdriftError` unless the job is known to have ended.
     """
-    if runner is None and is_direct(options):
-        with internals.quick_signatures():
-            return _pipeline(transform, *_local(options, workers)).run()
     _check_locations(options)
-    pipeline, result = _pipeline(transform, runner, options), None
+    pipeline, result = pipeline_of(transform, runner, options), None
     try:
         result = pipeline.run()
         if wait and (state := result.wait_until_finish()) != PipelineState.DONE:
@@ -107,21 +93,10 @@ def _check_locations(options: PipelineOptions) -> None:
                 storage.remove(trial)
 
 
-def _pipeline(transform: beam.PTransform, runner: Any, options: PipelineOptions) -> beam.Pipeline:
+def pipeline_of(transform: beam.PTransform, runner: Any, options: PipelineOptions) -> beam.Pipeline:
     pipeline = beam.Pipeline(runner, options)
     pipeline | "Start" >> beam.Create([None]) | transform
     return pipeline
-
-
-def _local(options: PipelineOptions, workers: int | None) -> tuple[FnApiRunner, PipelineOptions]:
-    """`DirectRunner` would download Prism. Its Python engine runs on threads and opens no port."""
-    # TensorFlow and Arrow release the GIL, so the engine's warning about that does not apply.
-    logging.getLogger(FnApiRunner.__module__).setLevel(logging.ERROR)
-    options = internals.QuickOptions.from_dictionary(options.get_all_options(drop_default=True))
-    direct = options.view_as(DirectOptions)
-    if workers or direct.direct_num_workers == 1:
-        direct.direct_num_workers = workers or _cores()
-    return FnApiRunner(), options
 
 
 def _gist(error: BaseException) -> str:
@@ -130,7 +105,3 @@ def _gist(error: BaseException) -> str:
         return "interrupted"
     lines = [line for line in str(error).splitlines() if line[:1].strip()]
     return lines[-1].rstrip(". ") if lines else type(error).__name__
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -15,9 +15,9 @@ from functools import partial
 from importlib import metadata
 from typing import Any
 
-from lengthwise.launch.runners.beam_args import peek
 from lengthwise.pipeline.launcher import Runner
 from lengthwise.pipeline.monitor import Listener
+from lengthwise.pipeline.runners.beam_args import peek
 from lengthwise.transforms.errors import InputError
 
 _DEFAULTS = (
@@ -62,14 +62,21 @@ class Cluster:
 
 
 def set_up(
-    master: str | None, beam_args: Sequence[str], workers: int | None, listener: Listener
+    master: str | None,
+    beam_args: Sequence[str],
+    workers: int | None,
+    listener: Listener | None,
+    *,
+    download: bool = False,
 ) -> Runner:
-    master = master or peek(beam_args, "flink_master")
+    """With `download`, Beam fetches its official job server if ours is absent."""
     if not master:
         raise InputError("--runner flink needs --flink-master HOST:PORT.")
     cluster = Cluster((master if "://" in master else f"http://{master}").rstrip("/"))
     version, slots = _greet(cluster)
-    in_launcher = (peek(beam_args, "environment_type") or "").upper() in ("", "LOOPBACK")
+    image = peek(beam_args, "sdk_container_image") or peek(beam_args, "environment_config")
+    kind = peek(beam_args, "environment_type") or ("DOCKER" if image else "LOOPBACK")
+    in_launcher = kind.upper() == "LOOPBACK"
     if in_launcher and not cluster.is_here:
         raise InputError(
             f"{cluster.url} is another machine, so say where its Python workers run, as in "
@@ -77,7 +84,7 @@ def set_up(
         )
     args = [
         *_DEFAULTS,
-        *_job_server(version, beam_args),
+        *_job_server(version, beam_args, download),
         f"--job_name=lengthwise-{uuid.uuid4().hex[:12]}",
         f"--parallelism={workers or slots or 1}",
         *beam_args,
@@ -101,13 +108,15 @@ def _greet(cluster: Cluster) -> tuple[str, int]:
     )
 
 
-def _job_server(version: str, beam_args: Sequence[str]) -> list[str]:
+def _job_server(version: str, beam_args: Sequence[str], download: bool) -> list[str]:
     if peek(beam_args, "job_endpoint"):
         return []
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     beam = metadata.version("apache-beam")
     fetched = os.path.join(cache, "lengthwise", f"beam-{beam}-flink-{version}", "job-server.jar")
     jar = peek(beam_args, "flink_job_server_jar") or fetched
+    if download and not os.path.isfile(jar):
+        return []
     if "://" not in jar and not os.path.isfile(jar):
         raise InputError(
             f"Beam {beam}'s job server for Flink {version} is not at {jar}; run "
@@ -122,8 +131,8 @@ def _submit(cluster: Cluster, args: list[str], in_launcher: bool, transform: Any
     from apache_beam.options.pipeline_options import PipelineOptions
     from apache_beam.runners.portability.flink_runner import FlinkRunner
 
-    from lengthwise.launch import workers
-    from lengthwise.pipeline import submit
+    from lengthwise.pipeline.runners import submit
+    from lengthwise.pipeline.runners.pool import pool
 
     with ExitStack() as pools, ExitStack() as job_servers:
 
@@ -142,6 +151,6 @@ def _submit(cluster: Cluster, args: list[str], in_launcher: bool, transform: Any
                 return in_launcher  # Workers in this process are stopped before files are removed.
 
         if in_launcher:
-            address = pools.enter_context(workers.pool())
+            address = pools.enter_context(pool())
             args = [*args, "--environment_type=EXTERNAL", f"--environment_config={address}"]
         submit.submit(transform, PipelineOptions(args), runner=Tidy(), settle=settle)

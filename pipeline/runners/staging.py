@@ -7,24 +7,19 @@ import base64
 import hashlib
 import zipfile
 from collections.abc import Iterator
-from importlib import metadata, resources
-from importlib.resources.abc import Traversable
+from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-_PACKAGES = ("transforms", "dataset", "pipeline", "launch")
+from lengthwise.pipeline import release
 
 
 def write_wheel(folder: str) -> Path:
     version = metadata.version("lengthwise")
     about = f"lengthwise-{version}.dist-info"
-    files = {
-        name: data
-        for package in _PACKAGES
-        for name, data in _files(resources.files(f"lengthwise.{package}"), f"lengthwise/{package}")
-    }
+    files = dict(release.files())
     files[f"{about}/METADATA"] = _lines(
         "Metadata-Version: 2.1",
         "Name: lengthwise",
@@ -41,14 +36,6 @@ def write_wheel(folder: str) -> Path:
         for name, data in files.items():
             wheel.writestr(name, data)
     return path
-
-
-def _files(folder: Traversable, prefix: str) -> Iterator[tuple[str, bytes]]:
-    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
-        if entry.joinpath("__init__.py").is_file():
-            yield from _files(entry, f"{prefix}/{entry.name}")
-        elif entry.is_file() and not entry.name.startswith("."):
-            yield f"{prefix}/{entry.name}", entry.read_bytes()
 
 
 def _pins() -> Iterator[str]:

@@ -1,0 +1,77 @@
+"""Where the job runs: the options for that, and the choice of a runner's set-up."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, PositiveInt
+
+from lengthwise.pipeline.launcher import Runner
+from lengthwise.pipeline.monitor import Listener
+from lengthwise.pipeline.runners import dataflow, flink
+from lengthwise.pipeline.runners.beam_args import peek
+from lengthwise.transforms.errors import InputError
+from lengthwise.transforms.planning.buckets.options import option
+
+
+class RunOptions(BaseModel):
+    """They do not change the result, and are not saved with it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    runner: Literal["direct", "flink", "dataflow"] = option("direct", "where the job runs")
+    workers: PositiveInt | None = option(None, "parallel workers (default: all cores)", "N")
+    scratch: str | None = option(
+        None, "where scratch files go (default: in OUT; for a bucket, on a local run's disk)", "DIR"
+    )
+    flink_master: str | None = option(None, "the Flink cluster's REST address", "HOST:PORT")
+    wait: bool = option(True, "on Dataflow, submit the job and leave; it publishes by itself")
+    verbose: bool = option(False, "show the logs of TensorFlow and Beam")
+
+
+def set_up(
+    options: RunOptions,
+    output: str,
+    beam_args: Sequence[str],
+    listener: Listener | None = None,
+    *,
+    from_python: bool = False,
+) -> Runner:
+    """Checks the options at once. Beam is imported only when there is a job to submit.
+
+    A Python program may leave it to Beam to start Flink, or to download a job server.
+    """
+    name: str = options.runner
+    if named := peek(beam_args, "runner"):
+        name = named.rpartition(".")[2].lower().removesuffix("runner")
+        if options.runner not in ("direct", name):
+            raise InputError(f"--runner {options.runner} and Beam's --runner={named} disagree.")
+    if options.flink_master and name != "flink":
+        raise InputError("--flink-master needs --runner flink.")
+    if not options.wait and name != "dataflow":
+        raise InputError("--no-wait needs --runner dataflow: elsewhere the job needs its launcher.")
+    master, workers = options.flink_master or peek(beam_args, "flink_master"), options.workers
+    if name == "dataflow":
+        runner = dataflow.set_up(output, beam_args, workers, options.scratch, wait=options.wait)
+    elif name == "flink" and not (from_python and (master or "[auto]").startswith("[")):
+        runner = flink.set_up(master, beam_args, workers, listener, download=from_python)
+    elif name == "direct":
+        runner = Runner(partial(_locally, beam_args, workers), listener=listener)
+    else:
+        runner = Runner(partial(_elsewhere, beam_args), local=False)
+    return replace(runner, scratch=options.scratch)
+
+
+def _locally(beam_args: Sequence[str], workers: int | None, dag: Any) -> None:
+    from lengthwise.pipeline.runners import local
+
+    local.run(beam_args, workers, dag)
+
+
+def _elsewhere(beam_args: Sequence[str], dag: Any) -> None:
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    from lengthwise.pipeline.runners.submit import submit
+
+    submit(dag, PipelineOptions(list(beam_args)))

@@ -1,0 +1,43 @@
+"""Runs the job on this machine. `DirectRunner` would download Prism, so this names its engine."""
+
+import logging
+import os
+from collections.abc import Sequence
+
+from apache_beam.options.pipeline_options import DirectOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+from lengthwise.pipeline import internals
+from lengthwise.pipeline.dag import Dag
+from lengthwise.pipeline.runners import processes
+from lengthwise.pipeline.runners.submit import pipeline_of
+
+BYTES_FOR_PROCESSES = 256 << 20
+"""Threads, which share one GIL, are through a smaller corpus before processes have started."""
+_BYTES_PER_WORKER = 16 << 20
+
+
+def run(beam_args: Sequence[str], workers: int | None, dag: Dag) -> None:
+    # TensorFlow and Arrow release the GIL, so the engine's warning about that does not apply.
+    logging.getLogger(FnApiRunner.__module__).setLevel(logging.ERROR)
+    options = internals.QuickOptions(list(beam_args))
+    direct = options.view_as(DirectOptions)
+    if not workers:
+        workers = direct.direct_num_workers if direct.direct_num_workers > 1 else _cores()
+    # Beam's own other modes listen on every interface.
+    asked, direct.direct_running_mode = direct.direct_running_mode, "in_memory"
+    size = dag.job.draft.unwritten_bytes
+    apart = asked == "multi_processing"
+    if asked == "in_memory" and workers > processes.THREADS and size >= BYTES_FOR_PROCESSES:
+        apart, workers = True, min(workers, size // _BYTES_PER_WORKER)
+    direct.direct_num_workers = workers
+    with internals.quick_signatures():
+        if not apart:
+            pipeline_of(dag, FnApiRunner(), options).run()
+            return
+        with processes.started(workers, dag.job.workspace) as environment:
+            pipeline_of(dag, FnApiRunner(environment), options).run()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
