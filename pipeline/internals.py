@@ -17,6 +17,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability import python_urns
 from apache_beam.portability.api import beam_fn_api_pb2
 from apache_beam.runners.portability.fn_api_runner import worker_handlers
+from apache_beam.runners.worker import bundle_processor, statesampler
 from apache_beam.transforms import core, environments
 
 STATE_CACHE_BYTES = 100 << 20
@@ -36,8 +37,12 @@ class QuickOptions(PipelineOptions):
 
 
 @contextmanager
-def quick_signatures() -> Iterator[None]:
-    """Beam inspects every method that a DoFn inherits, again and again: a fifth of a small job."""
+def quick_engine() -> Iterator[None]:
+    """Spares a small job much of the time that Beam adds to it.
+
+    It inspects every method that a DoFn inherits, again and again. And each stage ends by waiting
+    for a thread that times its steps, which sleeps for up to 200 ms.
+    """
     real = core.get_function_args_defaults
     known = functools.cache(lambda function: real(MethodType(function, object())))
 
@@ -45,7 +50,11 @@ def quick_signatures() -> Iterator[None]:
         inherited = isinstance(f, MethodType) and str(f.__module__).startswith("apache_beam.")
         return tuple(map(list, known(f.__func__))) if inherited else real(f)
 
-    with mock.patch.object(core, "get_function_args_defaults", quick):
+    sampler = functools.partial(statesampler.StateSampler, sampling_period_ms=5)
+    with (
+        mock.patch.object(core, "get_function_args_defaults", quick),
+        mock.patch.object(bundle_processor, "statesampler", SimpleNamespace(StateSampler=sampler)),
+    ):
         yield
 
 

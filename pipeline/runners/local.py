@@ -14,6 +14,8 @@ from lengthwise.pipeline.runners.submit import pipeline_of
 
 BYTES_FOR_PROCESSES = 256 << 20
 """Threads, which share one GIL, are through a smaller corpus before processes have started."""
+_BYTES_FOR_THREADS = 256 << 10
+"""Every worker sets up every stage, with or without work for it."""
 _BYTES_PER_WORKER = 16 << 20
 
 
@@ -22,8 +24,9 @@ def run(beam_args: Sequence[str], workers: int | None, dag: Dag) -> None:
     logging.getLogger(FnApiRunner.__module__).setLevel(logging.ERROR)
     options = internals.QuickOptions(list(beam_args))
     direct = options.view_as(DirectOptions)
-    if not workers:
-        workers = direct.direct_num_workers if direct.direct_num_workers > 1 else _cores()
+    if not workers and (workers := direct.direct_num_workers) <= 1:
+        is_tiny = sum(segment.size for segment in dag.job.draft.segments) < _BYTES_FOR_THREADS
+        workers = 1 if is_tiny else _cores()
     # Beam's own other modes listen on every interface.
     asked, direct.direct_running_mode = direct.direct_running_mode, "in_memory"
     size = dag.job.draft.unwritten_bytes
@@ -31,7 +34,7 @@ def run(beam_args: Sequence[str], workers: int | None, dag: Dag) -> None:
     if asked == "in_memory" and workers > processes.THREADS and size >= BYTES_FOR_PROCESSES:
         apart, workers = True, min(workers, size // _BYTES_PER_WORKER)
     direct.direct_num_workers = workers
-    with internals.quick_signatures():
+    with internals.quick_engine():
         if not apart:
             pipeline_of(dag, FnApiRunner(), options).run()
             return

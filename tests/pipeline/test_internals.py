@@ -29,7 +29,7 @@ def test_remembered_signatures_are_beams_own():
         return [core.get_function_arguments(Windowed(), m) for m in ("process", "with_input_types")]
 
     expected = signatures()
-    with internals.quick_signatures():
+    with internals.quick_engine():
         assert signatures() == signatures() == expected
 
 

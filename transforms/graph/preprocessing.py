@@ -9,7 +9,7 @@ import tensorflow as tf
 from lengthwise.transforms.fields import Field, inputs_of, owner_of
 from lengthwise.transforms.fields.codec import SequenceCodec
 from lengthwise.transforms.graph import interface, tagging
-from lengthwise.transforms.graph.ragged import either, ragged
+from lengthwise.transforms.graph.ragged import either, ragged, rows_of
 from lengthwise.transforms.planning.buckets.options import caps_of
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.tokenizers import labels
@@ -83,7 +83,7 @@ def preprocess(
     usable = ~tf.reduce_any([drops[reason] for reason in reasons], axis=0)
     if all(vocabulary.frozen for vocabulary in vocabularies if not vocabulary.tokenizer):
         usable &= ~drops["unseen_label"]
-    shapes = analyzers.shapes(tf.boolean_mask(lengths, usable), part)
+    shapes = analyzers.shapes(tf.gather_nd(lengths, tf.where(usable)), part)
     if spec.pack:  # One bucket holds every example, even one that runs on over many rows.
         shapes = tf.maximum(shapes, tf.int64.max)
 
@@ -213,7 +213,7 @@ def _first(conditions: Sequence[tf.Tensor]) -> tf.Tensor:
 
 def _windows(cap: int, lengths: tf.Tensor, shapes: tf.Tensor) -> dict[str, Any]:
     starts = tf.ragged.range(0, lengths, tf.constant(cap, tf.int64))
-    sizes = tf.minimum(tf.gather(lengths, starts.value_rowids()) - starts.values, cap)
+    sizes = tf.minimum(tf.gather(lengths, rows_of(starts)) - starts.values, cap)
     return {
         interface.WINDOW_LENGTHS: starts.with_values(sizes),
         interface.WINDOW_BUCKETS: starts.with_values(_bucket(sizes[:, None], shapes)),

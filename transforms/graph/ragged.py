@@ -21,6 +21,16 @@ def either(first: tf.RaggedTensor, second: tf.RaggedTensor) -> tf.RaggedTensor:
     return ragged(tf.concat([first.values, second.values], 0), first.row_splits + second.row_splits)
 
 
+def rows_of(values: tf.RaggedTensor) -> tf.Tensor:
+    """As `value_rowids`, which takes a tenth of a second to trace, five times in each build."""
+    ends = tf.raw_ops.DenseBincount(
+        input=values.row_splits,
+        size=tf.size(values.values, tf.int64),
+        weights=tf.zeros([0], tf.int64),
+    )
+    return tf.cumsum(tf.reshape(ends, [-1])) - 1
+
+
 def take(values: tf.Tensor, starts: tf.Tensor, sizes: tf.Tensor) -> tf.RaggedTensor:
     """Row `i` is `values[starts[i] : starts[i] + sizes[i]]`."""
     positions = tf.ragged.range(starts, starts + sizes)

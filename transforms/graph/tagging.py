@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from lengthwise.transforms.fields.text import ITEM
-from lengthwise.transforms.graph.ragged import ragged
+from lengthwise.transforms.graph.ragged import ragged, rows_of
 
 
 def items_of(text: tf.Tensor) -> tuple[tf.Tensor, tf.RaggedTensor]:
@@ -40,7 +40,7 @@ def on_first_pieces(
     values = tf.fill(splits[-1:], tf.constant(filler, tf.int64))
 
     words = tf.ragged.range(pieces.row_starts(), pieces.row_starts() + counts).values
-    rows = tags.value_rowids()
+    rows = rows_of(tags)
     tagged = tf.where(tf.gather(by_word, rows))[:, 0]
     tagged = tf.boolean_mask(tagged, tf.gather(pieces.values, tf.gather(words, tagged)) > 0)
     each = tf.where(tf.gather(by_token, rows))[:, 0]

@@ -43,7 +43,7 @@ class Labels(Tokenizer):
         is_ragged, field = isinstance(text, tf.RaggedTensor), self._field
         flat = text.values if is_ragged else text
         flat = tf.where(is_ignored(flat, field), "", _tidied(flat, field))  # Which has no id.
-        distinct, _, counts = tf.unique_with_counts(tf.boolean_mask(flat, flat != ""))
+        distinct, _, counts = tf.unique_with_counts(tf.gather_nd(flat, tf.where(flat != "")))
         return Split(flat, text.with_values if is_ragged else tf.identity, distinct, counts)
 
     def listed(self, tokens: tf.RaggedTensor) -> Split:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from lengthwise.transforms.graph.interface import tensorflow_text
-from lengthwise.transforms.graph.ragged import ragged, take
+from lengthwise.transforms.graph.ragged import ragged, rows_of, take
 from lengthwise.transforms.spec import Spec
 
 
@@ -67,6 +67,6 @@ def refined(chunks: tf.RaggedTensor, refine: Callable[[tf.Tensor], tf.RaggedTens
         return ragged(by_chunk.values, tf.gather(by_chunk.row_splits, chunks.row_splits))
 
     distinct, word_of = tf.unique(words.values)
-    weights = tf.gather(chunk_counts, words.value_rowids())
+    weights = tf.gather(chunk_counts, rows_of(words))
     counts = tf.math.unsorted_segment_sum(weights, word_of, tf.size(distinct))
     return Split(words.values, place, distinct, counts)

@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from lengthwise.transforms.graph.ragged import rows_of
 from lengthwise.transforms.tokenizers.hub.ops import strings
 from lengthwise.transforms.tokenizers.hub.ops.lookup import ABSENT, NO_TEXT, Tables
 from lengthwise.transforms.tokenizers.hub.tables import PAIR
@@ -51,7 +52,7 @@ def nfc(text: tf.Tensor, tables: Tables) -> tf.Tensor:
 
 def _points(text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     decoded = tf.strings.unicode_decode(text, "UTF-8")
-    return tf.cast(decoded.values, tf.int64), decoded.value_rowids()
+    return tf.cast(decoded.values, tf.int64), rows_of(decoded)
 
 
 def _encode(points: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:

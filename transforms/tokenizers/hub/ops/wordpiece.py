@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from lengthwise.transforms.graph.ragged import rows_of
 from lengthwise.transforms.tokenizers.hub.ops import strings
 from lengthwise.transforms.tokenizers.hub.ops.lookup import ABSENT, Tables
 from lengthwise.transforms.tokenizers.hub.rules import Rules
@@ -19,7 +20,7 @@ def encode(words: tf.Tensor, rules: Rules, tables: Tables) -> tf.RaggedTensor:
         """Each `live` word takes a token from byte `at`, and notes it at that place in `ids`."""
         ends = tf.gather(bounds, live + 1)
         tries = tf.ragged.range(1, tf.minimum(ends - at, rules.longest_token) + 1)
-        rows = tries.value_rowids()
+        rows = rows_of(tries)
         prefixes = tf.gather(tf.where(at == tf.gather(bounds, live), "", rules.prefix), rows)
         texts = tf.strings.substr(whole, tf.gather(at, rows), tries.values)
         found = tables["ids"].lookup(tf.strings.join([prefixes, texts]))
