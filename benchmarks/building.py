@@ -2,7 +2,8 @@
 
 python benchmarks/building.py CORPUS... [--suite NAME]... [--runs 3]
 
-CORPUS is plain text: files, or folders of them. docs/benchmarks.md describes the suites.
+CORPUS is plain text: files, or folders of them. For `words` and `wordpiece` it may be one folder of
+JSON Lines with the key `text`. docs/benchmarks.md describes the suites.
 """
 
 import argparse
@@ -18,6 +19,7 @@ import corpora
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from huggingface_hub import hf_hub_download
 from measure import Contender, race, run
 from pyarrow import feather
 
@@ -31,22 +33,24 @@ PLAIN = ["--tokenizer", "whitespace", "--vocab-size", "32000"]
 class Suites:
     def __init__(self, files: list[Path], work: Path, runs: int) -> None:
         self._work, self._out, self._runs = work, work / "out", runs
-        self._corpus = corpora.cleaned(files, work / "corpus")
+        is_json = files[0].suffix == ".jsonl"
+        self._corpus = files[0].parent if is_json else corpora.cleaned(files, work / "corpus")
         self._clear = partial(shutil.rmtree, self._out, ignore_errors=True)
 
-    def peers(self) -> None:
+    def words(self) -> None:
+        ours = self._ours("Lengthwise", self._corpus, *PLAIN)
+        race("Words", [ours, *self._hugging_faces(self._corpus)], self._runs)
+
+    def tensorflow(self) -> None:
         corpus = self._corpus
         textbook = self._peer("textbook tf.Transform", corpus, ["textbook.py"])
         textbook.most_runs = 1  # It takes minutes, and is not close.
         keras = self._peer("Keras TextVectorization", corpus, ["text_vectorization.py"])
-        ours = self._ours("Lengthwise", corpus, *PLAIN)
-        race("Peers", [ours, *self._hugging_faces(corpus), keras, textbook], self._runs)
-
-    def tenfold(self) -> None:
-        corpus = self._tenfold
-        ours = self._ours("Lengthwise", corpus, *PLAIN)
-        small = self._ours("Lengthwise, on one copy", self._corpus, *PLAIN)
-        race("Ten copies", [ours, *self._hugging_faces(corpus), small], self._runs)
+        race(
+            "TensorFlow's own",
+            [self._ours("Lengthwise", corpus, *PLAIN), keras, textbook],
+            self._runs,
+        )
 
     def formats(self) -> None:
         corpus, work = self._corpus, self._work
@@ -107,9 +111,14 @@ class Suites:
         print(f"\nThe manifest has {manifest.stat().st_size:,} bytes.")
 
     def wordpiece(self) -> None:
-        ours = self._ours("Lengthwise", self._corpus, "--tokenizer", "wordpiece")
-        peer = self._peer("Hugging Face", self._corpus, ["hugging_face.py", "both", "wordpiece"])
-        race("WordPiece", [ours, peer], self._runs)
+        bert = hf_hub_download("google-bert/bert-base-cased", "vocab.txt")
+        for title, model, options in (
+            ("learnt", "wordpiece", []),
+            ("loaded", bert, ["--vocab-file", bert]),
+        ):
+            ours = self._ours("Lengthwise", self._corpus, "--tokenizer", "wordpiece", *options)
+            peer = self._peer("Hugging Face", self._corpus, ["hugging_face.py", "both", model])
+            race(f"WordPiece, {title}", [ours, peer], self._runs)
 
     def distinct(self) -> None:
         count = 20_000_000
@@ -181,14 +190,14 @@ def main() -> None:
     names = [name for name in vars(Suites) if not name.startswith("_")]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", nargs="+", type=Path)
-    parser.add_argument("--suite", action="append", choices=names, help="default: peers")
+    parser.add_argument("--suite", action="append", choices=names, help="default: words")
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
     files = [file for path in args.corpus for file in sorted(path.glob("*")) or [path]]
-    os.environ |= {"HF_HUB_OFFLINE": "1", "NO_GCE_CHECK": "true"}
+    os.environ |= {"HF_DATASETS_OFFLINE": "1", "NO_GCE_CHECK": "true"}
     with tempfile.TemporaryDirectory() as work:
         suites = Suites(files, Path(work), args.runs)
-        for name in args.suite or ["peers"]:
+        for name in args.suite or ["words"]:
             getattr(suites, name)()
 
 

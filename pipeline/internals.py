@@ -5,6 +5,7 @@ tests/pipeline/test_internals.py fails plainly if an upgrade changes one of them
 
 import functools
 import itertools
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ import grpc
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability import python_urns
 from apache_beam.portability.api import beam_fn_api_pb2
-from apache_beam.runners.portability.fn_api_runner import worker_handlers
+from apache_beam.runners.portability.fn_api_runner import translations, worker_handlers
 from apache_beam.runners.worker import bundle_processor, statesampler
 from apache_beam.transforms import core, environments
 
@@ -55,6 +56,24 @@ def quick_engine() -> Iterator[None]:
         mock.patch.object(core, "get_function_args_defaults", quick),
         mock.patch.object(bundle_processor, "statesampler", SimpleNamespace(StateSampler=sampler)),
     ):
+        yield
+
+
+@contextmanager
+def late_copies() -> Iterator[None]:
+    """Makes the local engine read again for tf.Transform's second phase only when that runs.
+
+    It would fuse the copy of the reading with the original, and keep the corpus in memory.
+    """
+    real = translations.greedily_fuse
+
+    def fuse(stages: Any, context: Any) -> Any:
+        for stage in (stages := list(stages)):
+            copies = (re.search(r"_read\)\.Copy\d+$", t.unique_name) for t in stage.transforms)
+            stage.forced_root = stage.forced_root or any(copies)
+        return real(stages, context)
+
+    with mock.patch.object(translations, "greedily_fuse", fuse):
         yield
 
 

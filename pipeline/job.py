@@ -113,7 +113,13 @@ class Job:
             priors.append(prior_of(vocabulary, policy, spec))
         sequences = sum(field.is_sequence for field in fields)
         plan = like.plan_of(other, spec, sequences) if other else None
-        return Job(spec, tuple(fields), workspace, tuple(priors), Planner(spec), None, plan, assets)
+        job = Job(spec, tuple(fields), workspace, tuple(priors), Planner(spec), None, plan, assets)
+        job.derive_assets()
+        return job
+
+    def derive_assets(self) -> None:
+        for found in (found for found in self.vocabularies if found.frozen and found.has_pieces):
+            self.assets.update(found.implementation(self.spec).derived(self.assets[found.name]))
 
     @property
     def vocabularies(self) -> list[Vocabulary]:

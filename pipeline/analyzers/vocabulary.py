@@ -43,7 +43,7 @@ class CountTokens(Stage):
         super().__init__(job)
         self.prior, self._name = prior, prior.vocabulary.name
         self._tokenizer = prior.vocabulary.implementation(job.spec)
-        self._graph_file = self._tokenizer.graph_file or self._name
+        self._graph_file = self._tokenizer.graph_file
 
     def analyze(self, tokens: tf.Tensor, weights: tf.Tensor, part: tf.Tensor) -> tf.Tensor | str:
         """The vocabulary's path, given the tokens of each batch and how often each is there."""

@@ -66,6 +66,7 @@ def refresh_job(
     for file in manifest.graph:
         if file.path.startswith(f"{ASSETS}/"):
             job.assets[file.path.removeprefix(f"{ASSETS}/")] = earlier.read(file.path)
+    job.derive_assets()
     kept = [history.indexed(earlier, segment, workspace.store) for segment in divided.kept]
     job.save(sources, divided._replace(kept=kept), counted)
     return job

@@ -34,7 +34,7 @@ def run(beam_args: Sequence[str], workers: int | None, dag: Dag) -> None:
     if asked == "in_memory" and workers > processes.THREADS and size >= BYTES_FOR_PROCESSES:
         apart, workers = True, min(workers, size // _BYTES_PER_WORKER)
     direct.direct_num_workers = workers
-    with internals.quick_engine():
+    with internals.quick_engine(), internals.late_copies():
         if not apart:
             pipeline_of(dag, FnApiRunner(), options).run()
             return

@@ -17,7 +17,9 @@ DEFAULT_SIZE = 32_000
 
 
 class Bpe(HuggingFace):
-    graph_file = TABLES
+    @property
+    def graph_file(self) -> str:
+        return TABLES
 
     def encode(self, columns: Sequence[Any], analyzer: Analyzer) -> list[Any]:
         rules = self.rules(learning.untrained())

@@ -56,12 +56,19 @@ class Admission(NamedTuple):
 class Tokenizer:
     """The defaults are those of whole words, ranked by their counts."""
 
-    graph_file: str | None = None
-    """The asset that the graph's tables load, if that is not the vocabulary's own file."""
     reserved: Sequence[str] = RESERVED_TOKENS
 
     def __init__(self, spec: Spec, vocabulary: Vocabulary) -> None:
         self.spec, self.vocabulary = spec, vocabulary
+
+    @property
+    def graph_file(self) -> str:
+        """The asset that the graph's tables load."""
+        return self.vocabulary.name
+
+    def derived(self, file: bytes) -> dict[str, bytes]:
+        """The assets that follow from the vocabulary's file alone."""
+        return {}
 
     def split(self, text: tf.Tensor) -> Split:
         raise NotImplementedError
@@ -72,6 +79,9 @@ class Tokenizer:
         distinct, _, counts = tf.unique_with_counts(words, tf.int32)
         return Split(words, tokens.with_values, distinct, counts)
 
+    def table(self, file: Any, analyzer: Analyzer) -> tuple[tf.Tensor, Any]:
+        return analyzer.table(file)
+
     def look_up(self, table: Any, words: tf.Tensor) -> Any:
         """An id for each word, or a row of them."""
         return table.lookup(words)
@@ -81,7 +91,7 @@ class Tokenizer:
         splits = [(self.split if c.shape.rank == 1 else self.listed)(c) for c in columns]
         distinct = tf.concat([split.distinct for split in splits], 0)
         counts = tf.concat([split.counts for split in splits], 0)
-        ready, table = analyzer.table(analyzer.count(distinct, counts))
+        ready, table = self.table(analyzer.count(distinct, counts), analyzer)
         with tf.control_dependencies([ready]):
             words = [tf.identity(split.words) for split in splits]
         return [s.place(self.look_up(table, w)) for s, w in zip(splits, words, strict=True)]
@@ -104,6 +114,7 @@ class Tokenizer:
     def candidates(self, totals: pa.Table) -> pa.Table:
         """Those of the counts that could get an id. Applying it to shares first changes nothing."""
         spec, reserved = self.spec, pa.array(self.reserved, pa.large_binary())
+        totals = ranking.commonest(totals, spec.vocab_size)
         frequent = pc.greater_equal(totals["count"], spec.min_count)
         totals = totals.filter(pc.and_not(frequent, pc.is_in(totals["token"], reserved)))
         return ranking.commonest(totals, spec.vocab_size and spec.vocab_size - len(reserved))

@@ -1,5 +1,6 @@
 """WordPiece: BERT's rules for words, and then the longest pieces that spell each."""
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,13 +12,39 @@ from lengthwise.transforms.graph.interface import tensorflow_text
 from lengthwise.transforms.tokenizers import ranking
 from lengthwise.transforms.tokenizers import wordpiece_learning as learning
 from lengthwise.transforms.tokenizers.splitting import Split, at_spaces, isolate, refined, rewrite
-from lengthwise.transforms.tokenizers.tokenizer import Admission, Speller, Tokenizer
+from lengthwise.transforms.tokenizers.tokenizer import Admission, Analyzer, Speller, Tokenizer
 
 _CONTROLS = r"[\p{Cc}\p{Cf}\p{Co}\x{FFFD}]"
-_ANY_WORD = {"max_bytes_per_word": 2**31 - 1, "max_chars_per_token": learning.LONGEST_PIECE}
+_BUILDER = "tensorflow_text.core.pybinds.pywrap_fast_wordpiece_tokenizer_model_builder"
+_LONGEST_WORD = 100
+"""In bytes, by BERT's rule."""
+
+
+class _Initializer(tf.lookup.TextFileInitializer):
+    """Puts a whole file into a table, under the key "", so that it is read once."""
+
+    _shared_name = ""
+
+    def __init__(self, path: tf.Tensor | str) -> None:
+        index = tf.lookup.TextFileIndex
+        super().__init__(path, tf.string, index.WHOLE_LINE, tf.string, index.WHOLE_LINE)
+
+    def initialize(self, table: Any) -> Any:
+        if tf.executing_eagerly():  # Only the one that is traced into the SavedModel is used.
+            return None
+        file = tf.io.read_file(tf.convert_to_tensor(self._filename))
+        return tf.raw_ops.LookupTableImportV2(
+            table_handle=table.resource_handle, keys=[""], values=[file]
+        )
 
 
 class WordPiece(Tokenizer):
+    """The graph walks a trie of the pieces, in time linear in a word's length."""
+
+    @property
+    def graph_file(self) -> str:
+        return f"{self.vocabulary.name}.trie"
+
     def split(self, text: tf.Tensor) -> Split:
         def refine(distinct: tf.Tensor) -> tf.RaggedTensor:
             distinct = rewrite(tf.strings.regex_replace(distinct, _CONTROLS, ""), self.spec)
@@ -28,11 +55,27 @@ class WordPiece(Tokenizer):
 
         return refined(at_spaces(text), refine)
 
+    def table(self, file: Any, analyzer: Analyzer) -> tuple[tf.Tensor, Any]:
+        return analyzer.after(file, lambda path: tf.lookup.StaticHashTable(_Initializer(path), ""))
+
     def look_up(self, table: Any, words: tf.Tensor) -> Any:
-        limits = _ANY_WORD if self.vocabulary.long_words else {}
-        # A word with no pieces becomes the unknown token, which is in no table: the default id.
-        speller = tensorflow_text().WordpieceTokenizer(table, unknown_token=" ", **limits)
-        return speller.tokenize(words)
+        trie = tf.io.decode_raw(table.lookup(tf.constant("")), tf.uint8)
+        return tensorflow_text().FastWordpieceTokenizer(model_buffer=trie).tokenize(words)
+
+    def derived(self, file: bytes) -> dict[str, bytes]:
+        vocabulary, tokens = self.vocabulary, file.split(b"\n")[:-1]
+        assert vocabulary.unk is not None
+        for id_, token in enumerate(tokens):
+            if (
+                id_ in vocabulary.reserved_ids
+                or not 0 < len(token) <= 4 * learning.LONGEST_PIECE + 2
+            ):
+                tokens[id_] = b"\xff%d" % id_  # No text spells it.
+        builder = importlib.import_module(_BUILDER)
+        longest = 2**31 - 1 if vocabulary.long_words else _LONGEST_WORD
+        unknown = tokens[vocabulary.unk]
+        trie = builder.build_fast_wordpiece_model(tokens, longest, "##", unknown, True, False)
+        return {self.graph_file: trie}
 
     def speller(self, tokens: Sequence[str], asset: Callable[[str], bytes]) -> Speller:
         return Speller([f" {token}".encode() for token in tokens], ("^ ", " ##"))
@@ -48,4 +91,5 @@ class WordPiece(Tokenizer):
     def admit(self, candidates: pa.Table, file: bytes) -> Admission:
         old = set(self.vocabulary.decode(file))
         pieces = [piece for piece in learning.learn(candidates, self.spec) if piece not in old]
-        return Admission(file + self.vocabulary.encode(pieces), len(pieces), revived=True)
+        file += self.vocabulary.encode(pieces)
+        return Admission(file, len(pieces), True, self.derived(file))
