@@ -23,7 +23,7 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session")
-def service():
+def provided():
     """The value of a variable that `.ci/services` sets."""
     return lambda name: os.environ.get(name) or pytest.skip(f"{name} is unset: source .ci/services")
 

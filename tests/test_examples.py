@@ -72,8 +72,8 @@ def test_vector_sequences():
 
 @pytest.mark.parametrize("framework", ["jax", "torch"])
 @pytest.mark.slow
-def test_loops_over_numpy_batches(built, service, framework):
-    python = service("LENGTHWISE_TEST_TORCH") if framework == "torch" else sys.executable
+def test_loops_over_numpy_batches(built, provided, framework):
+    python = provided("LENGTHWISE_TEST_TORCH") if framework == "torch" else sys.executable
     dataset = built({"a.txt": lines(counting(1500))}, buckets=2)
     first, _, last = losses(run(f"{framework}_loop", dataset, python=python))
     assert last < min(first, 0.5)

@@ -197,7 +197,7 @@ def test_missing_and_cut_files_are_each_named(copy):
         ("kinds", "train", "v_vectors", lambda v: v * 9, "is longer in 'v'"),
         ("raw", "train", "text", lambda v: [b"a b c d e"], "is longer in 'text'"),
         ("raw", "train", "text", lambda v: [b" "], "has an empty 'text'"),
-        ("packed", "train", "text_ids", lambda v: v[1:], "has examples whose lengths do not"),
+        ("packed", "train", "text_ids", lambda v: [v[0][2:]], "has examples whose lengths do not"),
         ("packed", "train", "text_lengths", lambda v: [*v, 0], "has examples whose lengths do not"),
         ("packed", "train", "text_lengths", lambda v: [2] * 6, "has more than"),
         ("packed", "train", "y", lambda v: v[1:], "has not one value of 'y' for each example"),

@@ -11,19 +11,19 @@ import pytest
 
 
 @pytest.fixture(scope="session")
-def flink_master(service):
-    return service("LENGTHWISE_TEST_FLINK")
+def flink_master(provided):
+    return provided("LENGTHWISE_TEST_FLINK")
 
 
 @pytest.fixture(scope="session")
-def installed_python(service):
-    return Path(service("LENGTHWISE_TEST_PYTHON"))
+def installed_python(provided):
+    return Path(provided("LENGTHWISE_TEST_PYTHON"))
 
 
 @pytest.fixture(scope="session")
-def tool(service):
+def tool(provided):
     def find(name):
-        return shutil.which(name) or Path(service("LENGTHWISE_TEST_TOOLS"), name)
+        return shutil.which(name) or Path(provided("LENGTHWISE_TEST_TOOLS"), name)
 
     return find
 

@@ -6,7 +6,7 @@ A machine is a network namespace, in which the only writable disk is its own. Th
 job manager, two task managers with their pools of workers, and the launcher. They share the mock of
 Cloud Storage, which adds 30 ms to each request, on a network that leads nowhere else.
 
-It builds, packs while a task manager is killed, and refreshes; `--small` only packs. It needs
+It builds, packs while a task manager is killed, and refreshes; `--small` only refreshes. It needs
 Linux, `ip`, `unshare` and what launch/flink-cluster.sh needs. CORPUS is a folder of plain text.
 """
 
@@ -116,14 +116,18 @@ def trial(corpus, small, work, store):
         assert second.flink(master, 1).wait() == 0
 
     build = ["build", "gs://data/in", "--tokenizer=whitespace", "--vocab-size=32000"]
+    pack = [*build, "--pack=64", "-o"]
     if small:
-        compare("Packing", "packed", *build, "--pack=64", "-o")
-        return
-    compare("A build", "out", *build, "-o")
-    title = "Packing, with a task manager killed in the second pass"
-    compare(title, "packed", *build, "--pack=64", "-o", meanwhile=crash)
-    store.put("gs://data/in/new.txt", lines(sentences(500, seed=9, prefix="new")).encode())
-    compare("A refresh", "out", "refresh")
+        subprocess.run([*LENGTHWISE, *pack, work / "packed"], check=True, capture_output=True)
+        store.put_folder("gs://data/packed", work / "packed")
+        store.delete("gs://data/packed/.lock")
+    else:
+        compare("A build", "out", *build, "-o")
+        title = "Packing, with a task manager killed in the second pass"
+        compare(title, "packed", *pack, meanwhile=crash)
+    # Long words make a file of two pieces, one for each machine, that is quick to tokenize.
+    store.put("gs://data/in/new.txt", lines(sentences(6000, prefix="w" * 200)).encode())
+    compare("A refresh", "packed", "refresh", "--vocab=append")
 
 
 def main():
@@ -137,10 +141,8 @@ def main():
     sh("ip link set lo up; ip link add lan up type bridge; ip address add $1/24 dev lan", STORE)
     with tempfile.TemporaryDirectory() as work, cloud_storage.running(STORE) as store:
         os.environ.update(store.environment)
-        if not args.corpus:  # Long words make a file of two pieces that is quick to tokenize.
-            files = {f"{seed}.txt": lines(sentences(100, seed)) for seed in range(20)}
-            files["large.txt"] = lines(sentences(6000, prefix="w" * 200))
-            write_files(Path(work, "in"), files)
+        if not args.corpus:
+            write_files(Path(work, "in"), {f"{n}.txt": lines(sentences(100, n)) for n in range(20)})
         trial(args.corpus or Path(work, "in"), args.small, Path(work), store)
 
 

@@ -74,7 +74,7 @@ def test_quick_commands_import_neither_tensorflow_nor_beam(job, lengthwise, comm
         ("build latin.txt -o out", "--encoding"),
         ("build blank.txt -o out", "no usable record"),
         ("build tags.jsonl -o out --tags tags", "try `whitespace`"),
-        ("build a.txt -o s3://bucket/out", "gs://"),
+        ("build a.txt -o out --scratch out/tmp", "inside the dataset"),
         ("build --config a.txt", "not a TOML file"),
         ("build --config typo.toml", "'bukets' is not an option"),
         ("inspect theirs", "holds no Lengthwise dataset"),
@@ -95,7 +95,7 @@ def test_a_fault_is_one_sentence_and_touches_nothing(tmp_path, lengthwise, args,
 
 @pytest.mark.parametrize(
     ("names", "warned"),
-    [("a.jsonl README.md", "README.md"), ("a.jsonl.1", "a.jsonl.1"), ("a.txt README.md", None)],
+    [("a.jsonl notes.md", "notes.md"), ("a.jsonl.1", "a.jsonl.1"), ("a.txt README.md", None)],
 )
 def test_a_file_that_may_not_be_meant_as_plain_text_gets_a_warning(built, names, warned):
     out = built(dict.fromkeys(names.split(), '{"text": "a b"}\n'))

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import shutil
 import socket
 import subprocess
 import sys
@@ -12,10 +11,9 @@ from pathlib import Path
 import clouds
 import psutil
 import pytest
-from support import inspect, leftovers, lines, record_digests, sentences, vocabulary, write_files
+from support import leftovers, lines, record_digests, sentences, write_files
 
 from lengthwise.launch import cli
-from lengthwise.pipeline import Spec, build, refresh
 from lengthwise.transforms.formats.sources import PIECE_BYTES
 
 # Long words make a file of two pieces, one for each worker, that is still quick to tokenize.
@@ -74,21 +72,6 @@ def test_flink_writes_the_local_runners_bytes_and_listens_on_loopback_only(
     assert max(v["parallelism"] for v in ask(flink_master, f"jobs/{job['jid']}")["vertices"]) == 2
 
 
-def test_a_refresh_on_workers_that_have_only_the_wheel(flink_master, pool, tmp_path, lengthwise):
-    write_files(tmp_path / "in", {"a.txt": FILES["small.txt"]})
-    build(Spec(inputs=[tmp_path / "in"], output=tmp_path / "local"))
-    out = shutil.copytree(tmp_path / "local", tmp_path / "flink")
-    write_files(tmp_path / "in", {"b.txt": lines(sentences(200, seed=3, prefix="new"))})
-    refresh(tmp_path / "local")
-
-    options = ["--runner=flink", "--flink-master", flink_master, "--workers=2", "--", *pool]
-    lengthwise("refresh", "flink", *options, cwd=tmp_path)
-    assert inspect(out)["version"] == 2
-    assert vocabulary(out) == vocabulary(tmp_path / "local")
-    assert record_digests(out) == record_digests(tmp_path / "local")
-    assert leftovers(out) == []
-
-
 def test_a_fault_that_another_process_finds_is_one_sentence(flink_master, pool, tmp_path, capfd):
     # Its start is sound, so only a worker can find that it is cut short.
     data = gzip.compress(FILES["large.txt"].encode())
@@ -103,7 +86,7 @@ def test_a_fault_that_another_process_finds_is_one_sentence(flink_master, pool, 
     assert not (tmp_path / "out").exists()
 
 
-def test_machines_that_share_only_a_bucket(flink_master):
+def test_a_packed_refresh_on_machines_that_share_only_a_bucket(flink_master):
     if subprocess.run(["sh", "-c", "unshare -rn ip link add lan type bridge"]).returncode:
         pytest.skip("network namespaces cannot be made here")
     script = [sys.executable, Path(__file__).with_name("machines.py"), "--small"]

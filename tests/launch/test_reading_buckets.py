@@ -57,11 +57,12 @@ def test_the_loader_gets_the_local_batches_through_passing_faults(gcs, local, re
 
 
 def test_a_resumed_reader_gets_the_local_batches_through_passing_faults(gcs, local, remote):
-    options = {"start_step": 150, "epochs": 2, "padding": "longest"}
+    steps = load(local).steps_per_epoch(batch_size=100, padding="longest")
+    options = {"start_step": steps + 150, "epochs": 2, "padding": "longest"}
     for status in (503, 429, 500):
         gcs.fail("tfrecord", status, times=1)
     assert read(remote, **options) == read(local, **options)
-    assert gcs.downloaded(remote) < 1.5 * size(local)
+    assert gcs.downloaded(remote) < 1.1 * size(local)
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,8 @@ SMOL = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.fixture(scope="module")
-def python(service):
-    return service("LENGTHWISE_TEST_TORCH")
+def python(provided):
+    return provided("LENGTHWISE_TEST_TORCH")
 
 
 def run(*command, **options):

@@ -118,8 +118,8 @@ def test_a_thousand_epochs_take_no_more_memory_and_no_tensorflow(packs):
     assert late - early < 4e6
 
 
-def test_the_light_install_is_small_and_reads(service, packs):
-    python = Path(service("LENGTHWISE_TEST_LIGHT"))
+def test_the_light_install_is_small_and_reads(provided, packs):
+    python = Path(provided("LENGTHWISE_TEST_LIGHT"))
     files = [path for path in python.parents[1].rglob("*") if not path.is_symlink()]
     assert sum(path.stat().st_size for path in files) < 400e6
     assert not any(
