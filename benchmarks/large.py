@@ -2,8 +2,8 @@
 
 python benchmarks/large.py CORPUS FOLDER [--copies 20] [--no-build]
 
-CORPUS is a folder of JSON Lines with the key `text`. The copies go to FOLDER, unless it exists. Each
-has its letters swapped in another way, so that it brings new words, as more real text would.
+CORPUS is a folder of JSON Lines with the key `text`. The copies go to FOLDER, unless it exists.
+Each has its letters swapped in another way, so that it brings new words, as more real text would.
 """
 
 import argparse
@@ -47,8 +47,9 @@ def build(folder: Path, work: Path) -> None:
     shards = [shard for segment in manifest.segments for shard in segment.shards]
     print(
         f"{corpora.size(folder) / 1e9:.1f} GB with {manifest.vocabularies[0].distinct:,} distinct "
-        f"tokens: {seconds:.0f} s, {peak / 1e9:.2f} GB of memory, {(max(used) - used[0]) / 1e9:.1f} GB "
-        f"of disk at the peak. The dataset has {corpora.size(work) / 1e9:.1f} GB, of which "
+        f"tokens: {seconds:.0f} s, {peak / 1e9:.2f} GB of memory, "
+        f"{(max(used) - used[0]) / 1e9:.1f} GB of disk at the peak. "
+        f"The dataset has {corpora.size(work) / 1e9:.1f} GB, of which "
         f"{sum(shard.size for shard in shards) / 1e9:.1f} GB are its {len(shards)} shards."
     )
 

@@ -57,16 +57,17 @@ class _Process:
 
     def _listen(self) -> None:
         """The first failure stops all, where Beam would let each finish its share."""
-        told: Any = None
-        with suppress(EOFError, OSError):
+        try:
             while not isinstance(told := self._line.recv(), Exception):
                 if self._monitor.listener:
                     self._monitor.listener(*told)
-        if isinstance(told, Exception):
             self._monitor.fail(told)
-        elif (status := self._process.wait()) and not self._stopped:
-            advice = "if memory ran out, give fewer --workers"
-            self._monitor.fail(OSError(f"A worker's process ended with status {status}; {advice}."))
+        except (EOFError, ConnectionResetError):
+            if (status := self._process.wait()) and not self._stopped:
+                ended = f"A worker's process ended with status {status}"
+                self._monitor.fail(OSError(f"{ended}; if memory ran out, give fewer --workers."))
+        except Exception as error:
+            self._monitor.fail(error)
         for process in list(self._family):
             process.stop()
         self.ended.set()

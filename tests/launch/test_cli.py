@@ -83,7 +83,7 @@ def test_quick_commands_import_neither_tensorflow_nor_beam(job, lengthwise, comm
 )
 def test_a_fault_is_one_sentence_and_touches_nothing(tmp_path, lengthwise, args, message):
     files = {"a.txt": "a b\n", "blank.txt": "\n\n", "latin.txt": b"caf\xe9\n"}
-    files["tags.jsonl"] = '{"text": ["one-off"], "tags": ["O"]}'
+    files["tags.jsonl"] = '{"text": "one-off", "tags": ["O"]}'
     write_files(tmp_path, files | {"theirs/notes": "", "typo.toml": "bukets = 2"})
     before = sorted(tmp_path.rglob("*"))
     done = lengthwise(*args.split(), status=2, cwd=tmp_path)

@@ -12,7 +12,7 @@ import pytest
 from support import leftovers, lines, record_digests, sentences, write_files
 
 from lengthwise.pipeline import Spec, build
-from lengthwise.pipeline.runners import local
+from lengthwise.pipeline.runners import local, processes
 
 FILES = {f"{seed}.txt": lines(sentences(300, seed)) for seed in range(5)}
 APART = ["--workers=2", "--", "--direct_running_mode=multi_processing"]
@@ -43,9 +43,11 @@ def test_a_large_corpus_gets_processes_on_loopback_and_the_same_bytes(
     expected, hosts, children, done = record_digests(built(FILES)), set(), set(), {}
 
     def listener(stage, more, _):
-        family = [here := psutil.Process(), *here.children()]
-        children.update(p.pid for p in family if "lengthwise" in " ".join(p.cmdline()[1:4]))
-        hosts.update(c.laddr.ip for p in family for c in p.net_connections() if not c.raddr)
+        if stage == "Analyze":
+            family = [here := psutil.Process(), *here.children()]
+            children.update(p.pid for p in family if processes.__name__ in p.cmdline())
+            own = (p for p in family if p is here or p.pid in children)
+            hosts.update(c.laddr.ip for p in own for c in p.net_connections() if not c.raddr)
         done[stage] = done.get(stage, 0) + more
 
     real = monitor.watch

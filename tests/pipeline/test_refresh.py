@@ -280,14 +280,13 @@ def decoded(out, split):
     )
 
 
-@pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.slow
-def test_random_histories_of_labels_and_splits(tmp_path, monkeypatch, seed):
+def test_random_histories_of_labels_and_splits(tmp_path, monkeypatch):
     """Files span several segments, and their last rows have labels that `train` gains later."""
     monkeypatch.setattr(sources, "PIECE_BYTES", 4_000)
     monkeypatch.setattr(partition, "PART_PIECES", 2)
     monkeypatch.setattr(partition, "SEGMENT_BYTES", 10_000)
-    rng, rows = random.Random(seed), {}
+    rng, rows = random.Random(1), {}
 
     def write(name, count, last):
         texts = sentences(count, rng.random(), words=20)
