@@ -1,8 +1,9 @@
-"""What the tests of the first release share: its datasets, and how results are summarised.
+"""What the tests of earlier releases share: their datasets, and how results are summarised.
 
-`fixtures/format-1-blocks` was built by that release from `blocks_input()`: version 1 from
-`a.jsonl` and `valid.jsonl`, and version 2 by a refresh that added `b.jsonl`. Its shards and blocks
-were made small, so that 6,000 examples span several segments, shards, windows and rounds.
+`format-1-blocks`, `format-2-buckets` and `format-2-packed` in `fixtures` were each built by their
+release from `blocks_input()`: version 1 from `a.jsonl` and `valid.jsonl`, and version 2 by a
+refresh that added `b.jsonl`. Their shards and blocks were made small, so that 6,000 examples span
+several segments, shards and windows.
 """
 
 import hashlib
@@ -16,9 +17,9 @@ FIXTURES = Path(__file__).parent / "dataset" / "fixtures"
 BLOCKS = FIXTURES / "format-1-blocks"
 
 
-def recorded(name):
-    """What the first release gave. Never record it again."""
-    return json.loads((FIXTURES / f"release-1-{name}.json").read_text())
+def recorded(name, release=1):
+    """What that release gave. Never record it again."""
+    return json.loads((FIXTURES / f"release-{release}-{name}.json").read_text())
 
 
 def blocks_input():
@@ -36,7 +37,7 @@ def summary_of(batches):
     digest, steps, first = hashlib.sha256(), 0, []
     for batch in batches:
         steps += 1
-        first += batch["n"].tolist()[: 8 - len(first)]
+        first += batch["n"].ravel().tolist()[: 8 - len(first)]
         for key, value in sorted(batch.items()):
             digest.update(f"{key} {value.dtype} {value.shape}".encode() + value.tobytes())
     return {"steps": steps, "first": first, "sha256": digest.hexdigest()}

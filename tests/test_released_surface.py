@@ -1,4 +1,4 @@
-"""Every flag, public name and JSON key of the first release. Later ones may only add to them."""
+"""Every flag, public name and JSON key of each release. Later ones may only add to them."""
 
 import importlib
 import json
@@ -8,13 +8,15 @@ import pytest
 from released import BLOCKS, key_paths, parameters_of, recorded
 from support import write_files
 
-RELEASED = recorded("surface")
+RELEASED, SECOND = recorded("surface"), recorded("surface", 2)
+NAMES = [*RELEASED["names"].items(), *SECOND["names"].items()]
 
 
-@pytest.mark.parametrize("command", RELEASED["flags"])
+@pytest.mark.parametrize("command", SECOND["flags"])
 def test_every_flag_and_choice_is_taken(lengthwise, command):
-    done = lengthwise(command, *RELEASED["flags"][command].split(), "--unheard-of", status=2)
-    assert "unrecognized arguments: --unheard-of;" in done.stderr
+    for flags in filter(None, (each["flags"].get(command) for each in (RELEASED, SECOND))):
+        done = lengthwise(command, *flags.split(), "--unheard-of", status=2)
+        assert "unrecognized arguments: --unheard-of;" in done.stderr
 
 
 @pytest.mark.parametrize("command", RELEASED["json"])
@@ -40,13 +42,13 @@ def test_build_and_refresh_give_the_keys_of_inspect(lengthwise, tmp_path):
     assert {key for key in keys if key[:6] != "/drift"} <= key_paths(built) & key_paths(idle)
 
 
-@pytest.mark.parametrize("name", RELEASED["names"])
-def test_every_public_name_takes_its_arguments(name):
+@pytest.mark.parametrize(("name", "released"), NAMES, ids=[name for name, _ in NAMES])
+def test_every_public_name_takes_its_arguments(name, released):
     module, path = name.split(":")
     module, path = importlib.import_module(module), path.split(".")
     assert path[0] in module.__all__
     found = reduce(getattr, path, module)
-    if (released := RELEASED["names"][name]) is None:
+    if released is None:
         return
     now = parameters_of(found)
     assert all(parameter in now for parameter in released)
@@ -58,5 +60,6 @@ def test_every_public_name_takes_its_arguments(name):
 def test_the_spec_keeps_its_options_and_their_defaults():
     from lengthwise.pipeline import Spec
 
-    assert RELEASED["spec"].items() <= Spec(output="out").model_dump(mode="json").items()
-    assert Spec(**RELEASED["spec"]) == Spec(output="out")
+    for spec in (RELEASED["spec"], SECOND["spec"]):
+        assert spec.items() <= Spec(output="out").model_dump(mode="json").items()
+        assert Spec(**spec) == Spec(output="out")

@@ -1,14 +1,17 @@
 """A dataset of each released format, which every later release must open. Never build one again."""
 
 import csv
+import json
 import shutil
 from collections import Counter
 from pathlib import Path
 
 import pytest
+from released import blocks_input
 from support import ids_of, ranked
 
-from lengthwise.dataset import load
+from lengthwise.dataset import Loader, load
+from lengthwise.launch import cli
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -49,3 +52,22 @@ def test_format_1_verifies_and_reports(tmp_path, lengthwise):
     assert "6 records" in lengthwise("verify", tmp_path / "out").stdout
     lengthwise("report", tmp_path / "out", "-o", tmp_path / "report.html")
     assert "ferry" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("name", ["format-2-buckets", "format-2-packed"])
+def test_format_2_reads_whole_and_verifies(name):
+    files = blocks_input()
+    records = map(json.loads, (files["train/a.jsonl"] + files["train/b.jsonl"]).splitlines())
+    loader, found = Loader(FIXTURES / name, batch_size=64, padding="longest"), []
+    for batch in loader:
+        for row, ids in enumerate(batch["text_ids"]):
+            alone = [1] * batch["text_length"][row]
+            segments = batch["text_segments"][row].tolist() if "text_segments" in batch else alone
+            for segment in range(1, max(segments) + 1):
+                words = (id_ for id_, s in zip(ids, segments, strict=False) if s == segment)
+                text = " ".join(map(loader.vocabulary().__getitem__, words))
+                found.append((batch["n"][row].ravel()[segment - 1], text))
+    assert sorted(found) == [(record["n"], record["text"]) for record in records]
+    corpus = load(FIXTURES / name)
+    assert corpus.decode(corpus.transform({"text": ["w3 w0"]})["text_ids"]) == ["w3 w0"]
+    assert cli.run(["verify", str(FIXTURES / name)]) == 0

@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from released import BLOCKS, recorded, summary_of
+from released import BLOCKS, FIXTURES, recorded, summary_of
 
-from lengthwise.dataset import load
+from lengthwise.dataset import Loader, load, mix
 
 
 @pytest.mark.parametrize("case", recorded("batches"), ids=lambda case: str(case["batches"]))
@@ -22,3 +22,22 @@ def test_the_pinned_dataset_has_several_segments_shards_and_windows():
         shards = [s for segment in train for s in segment["shards"] if s["bucket"] == bucket]
         assert len(shards) > 2
         assert sum(len(shard["offsets"]) for shard in shards) > 6 * 32  # A window has 32 blocks.
+
+
+def keywords(case):
+    """JSON has no integer keys."""
+    changes = {int(step): weights for step, weights in case.get("changes", {}).items()}
+    return {"changes": changes} if changes else case.get("load", {})
+
+
+@pytest.mark.parametrize("end", ["loader", "tf.data"])
+@pytest.mark.parametrize("case", recorded("batches", 2), ids=lambda case: case["title"])
+def test_format_2_gives_the_batches_that_it_gave(case, end, monkeypatch):
+    monkeypatch.chdir(FIXTURES)
+    path, options = case["path"], case["batches"]
+    if end == "loader":
+        batches = Loader(path, **keywords(case), **options)
+    else:
+        opened = (mix if isinstance(path, dict) else load)(path, **keywords(case))
+        batches = opened.batches(**options).as_numpy_iterator()
+    assert summary_of(batches) == case["gives"]
