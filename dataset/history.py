@@ -43,7 +43,8 @@ def _copy(root: str, number: int, *, upgrade: bool) -> int:
 
     with commit.exclusive(root):
         old = layout.open_version(root, number)
-        run = commit.begin(root, after=number * upgrade, locked=True)
+        # An upgrade must lose to a version that is published meanwhile, and a rollback need not.
+        run = commit.begin(root, after=number if upgrade else 0, locked=True)
         try:
             changes = {"version": commit.number_of(run), "created": datetime.now(UTC)}
             changes |= {"restores": number, "upgraded": upgrade, "drift": None}

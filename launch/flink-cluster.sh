@@ -171,7 +171,8 @@ rest.bind-address: $host
 rest.port: $port
 jobmanager.rpc.address: $master
 jobmanager.rpc.port: $((port + 1))
-jobmanager.bind-host: $host
+# The job manager uploads a job to itself through localhost, whatever its address.
+jobmanager.bind-host: $([[ $host == 127.0.0.1 ]] && echo "$host" || echo 0.0.0.0)
 jobmanager.memory.process.size: 1024m
 taskmanager.host: $host
 taskmanager.bind-host: $host

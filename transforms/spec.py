@@ -33,6 +33,7 @@ from lengthwise.transforms.tokenizers import FROM_FILE, TOKENIZERS
 
 TRAIN = "train"
 RESERVED_TOKENS = ("<pad>", "<unk>", "<s>", "</s>")
+_LEAST_BPE = 256 + len(RESERVED_TOKENS)
 
 
 def _listed(value: Any) -> Any:
@@ -239,10 +240,10 @@ class Spec(PlanOptions):
         changes = self.vocab_file or self.lowercase or self.normalize
         if self.tokenizer_file and (cut or changes or self.tokenizer != "words"):
             raise ValueError("--tokenizer-file is used as it is: leave out the other token options")
-        if traits.assets and (changes or (self.vocab_size or 260) < 260):
+        if traits.assets and (changes or (self.vocab_size or _LEAST_BPE) < _LEAST_BPE):
             raise ValueError(
                 f"--tokenizer {self.tokenizer} takes no --vocab-file and changes no text, and its "
-                "bytes and reserved tokens need a --vocab-size of at least 260"
+                f"bytes and reserved tokens need a --vocab-size of at least {_LEAST_BPE}"
             )
         if not (self.tokenizer_file or self.is_partial) and (self.chat or self.special_tokens):
             raise ValueError("--chat and --special-tokens need --tokenizer-file")

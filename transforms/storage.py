@@ -166,6 +166,16 @@ def read(
         return _sliced(file, os.fstat(file.fileno()).st_size, start, end)
 
 
+def read_given(path: str) -> bytes:
+    """A file that an option names, whose absence is the user's to mend."""
+    try:
+        return read(path)
+    except UnreachableError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or 'no such file'}.") from None
+
+
 def _sliced(file: IO[bytes], size: int, start: int | None, end: int | None) -> bytes:
     start, end, _ = slice(start, end).indices(size)
     file.seek(start)

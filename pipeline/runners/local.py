@@ -24,9 +24,10 @@ def run(beam_args: Sequence[str], workers: int | None, dag: Dag) -> None:
     logging.getLogger(FnApiRunner.__module__).setLevel(logging.ERROR)
     options = internals.QuickOptions(list(beam_args))
     direct = options.view_as(DirectOptions)
-    if not workers and (workers := direct.direct_num_workers) <= 1:
+    if not workers:
         is_tiny = sum(segment.size for segment in dag.job.draft.segments) < _BYTES_FOR_THREADS
-        workers = 1 if is_tiny else _cores()
+        named: int = direct.direct_num_workers
+        workers = named if named > 1 else 1 if is_tiny else _cores()
     # Beam's own other modes listen on every interface.
     asked, direct.direct_running_mode = direct.direct_running_mode, "in_memory"
     size = dag.job.draft.unwritten_bytes

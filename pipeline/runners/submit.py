@@ -103,5 +103,5 @@ def _gist(error: BaseException) -> str:
     """A runner's message often holds a worker's whole traceback, which ends with the cause."""
     if isinstance(error, KeyboardInterrupt):
         return "interrupted"
-    lines = [line for line in str(error).splitlines() if line[:1].strip()]
+    lines = [line for line in str(error).splitlines() if line[:1].isalnum()]
     return lines[-1].rstrip(". ") if lines else type(error).__name__

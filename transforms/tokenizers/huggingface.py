@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.graph.ragged import empty_rows
-from lengthwise.transforms.tokenizers import vocab_file
 from lengthwise.transforms.tokenizers.hub import pretrained, tables
 from lengthwise.transforms.tokenizers.hub.chat import Chat
 from lengthwise.transforms.tokenizers.hub.ops import encoder, lookup, splitting
@@ -45,7 +45,7 @@ class HuggingFace(Tokenizer):
     def read(self, path: str) -> tuple[Vocabulary, dict[str, bytes]]:
         spec, model = self.spec, pretrained.read(path)
         if spec.chat_template:
-            template = {pretrained.CHAT_TEMPLATE: vocab_file.load(spec.chat_template)}
+            template = {pretrained.CHAT_TEMPLATE: storage.read_given(spec.chat_template)}
             model = Pretrained(model.files | template, path)
         if spec.chat:
             Chat(model)  # It refuses a template that cannot be masked rightly.

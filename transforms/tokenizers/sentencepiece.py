@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.graph.interface import tensorflow_text
 from lengthwise.transforms.tokenizers import vocab_file
@@ -31,7 +32,7 @@ class SentencePiece(Tokenizer):
         return Speller(list(map(_bytes_of, tokens)), ("^ ",))
 
     def read(self, path: str) -> tuple[Vocabulary, dict[str, bytes]]:
-        data = vocab_file.load(path)
+        data = storage.read_given(path)
         try:
             model = tensorflow_text().SentencepieceTokenizer(data)
             pieces = [p.decode() for p in model.id_to_string(tf.range(model.vocab_size())).numpy()]

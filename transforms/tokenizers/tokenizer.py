@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
+from lengthwise.transforms import storage
 from lengthwise.transforms.spec import RESERVED_TOKENS, Spec
 from lengthwise.transforms.tokenizers import ranking, vocab_file
 from lengthwise.transforms.tokenizers.splitting import Split, rewrite
@@ -108,7 +109,7 @@ class Tokenizer:
 
     def read(self, path: str) -> tuple[Vocabulary, dict[str, bytes]]:
         """The vocabulary of `--vocab-file`, and the assets that the graph needs, by name."""
-        tokens = vocab_file.tokens_of(path, vocab_file.load(path))
+        tokens = vocab_file.tokens_of(path, storage.read_given(path))
         return vocab_file.adopted(self.vocabulary, self.spec, tokens)
 
     def candidates(self, totals: pa.Table) -> pa.Table:

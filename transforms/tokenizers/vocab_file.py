@@ -4,8 +4,7 @@ import re
 
 from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
-from lengthwise.transforms import storage
-from lengthwise.transforms.errors import InputError, UnreachableError
+from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.vocabulary import Vocabulary
 
@@ -18,15 +17,6 @@ _SPELLINGS = {
 _FAIRSEQ = "<s>", "<pad>", "</s>", "<unk>"
 _NUMBERED = re.compile(r"([^ \t]+)([ \t])(-?[0-9.]{1,20}(?:e[+-]?[0-9]+)?)(?: #fairseq:overwrite)?")
 _MOST_IDS = 100_000_000
-
-
-def load(path: str) -> bytes:
-    try:
-        return storage.read(path)
-    except UnreachableError:
-        raise
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
 
 
 def adopted(

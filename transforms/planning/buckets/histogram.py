@@ -8,11 +8,12 @@ from typing import Self
 
 import numpy as np
 
+from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.planning.buckets.arrays import ROOMY, Ints, runs
 from lengthwise.transforms.planning.buckets.grid import coarsen
 from lengthwise.transforms.planning.buckets.options import MAX_LENGTH, PlanOptions, caps_of
-from lengthwise.transforms.planning.buckets.sheet import Sheet, load
+from lengthwise.transforms.planning.buckets.sheet import Sheet
 
 _TOKENS = "sum(tokens)"
 
@@ -109,7 +110,7 @@ class Histogram:
 
     @classmethod
     def read(cls, path: str) -> Self:
-        return cls.from_bytes(load(path), path)
+        return cls.from_bytes(storage.read_given(path), path)
 
     @classmethod
     def from_bytes(cls, data: bytes, source: str = "the histogram") -> Self:

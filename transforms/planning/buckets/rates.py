@@ -10,7 +10,7 @@ from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.planning.buckets.arrays import Ints
 from lengthwise.transforms.planning.buckets.options import MAX_LENGTH, PlanOptions
-from lengthwise.transforms.planning.buckets.sheet import Sheet, load
+from lengthwise.transforms.planning.buckets.sheet import Sheet
 
 
 class Rate:
@@ -68,7 +68,7 @@ class StepTimes(Rate):
     @classmethod
     def read(cls, path: str) -> Self:
         """Reads a CSV of `length` and one more column, whose name is the unit."""
-        sheet = Sheet.parse(load(path), path, "length")
+        sheet = Sheet.parse(storage.read_given(path), path, "length")
         if len(sheet.header) != 2 or not sheet.rows:
             raise InputError(f"{path} needs rows of two columns, such as `length,seconds`.")
         column = sheet.find("length")

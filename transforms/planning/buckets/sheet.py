@@ -7,8 +7,7 @@ from decimal import Decimal
 from itertools import compress
 from typing import Self, TypeVar
 
-from lengthwise.transforms import storage
-from lengthwise.transforms.errors import InputError, UnreachableError
+from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.formats import cells, headers, quoting
 
 _T = TypeVar("_T")
@@ -16,15 +15,6 @@ _T = TypeVar("_T")
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 _ROUND_QUOTES = re.compile(r'(?<![^,;\t|\n]) +(?=")|(?<=") +(?=[,;\t|\n])')
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
-
-
-def load(path: str) -> bytes:
-    try:
-        return storage.read(path)
-    except UnreachableError:
-        raise
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror or 'no such file'}.") from None
 
 
 @dataclass(frozen=True)
