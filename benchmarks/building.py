@@ -39,7 +39,9 @@ class Suites:
 
     def words(self) -> None:
         ours = self._ours("Lengthwise", self._corpus, *PLAIN)
-        race("Words", [ours, *self._hugging_faces(self._corpus)], self._runs)
+        older, newer = self._hugging_faces(self._corpus)
+        older.most_runs = 1  # It is not close.
+        race("Words", [ours, newer, older], self._runs)
 
     def tensorflow(self) -> None:
         corpus = self._corpus

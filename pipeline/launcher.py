@@ -99,6 +99,8 @@ def _run(root: str, after: int, runner: Runner, make_job: Callable[[Workspace], 
     workspace = Workspace(root, run, commit.scratch_folder(root, run, place))
     watcher = monitor.watch(workspace, runner.listener)
     try:
+        if runner.local and storage.is_local(workspace.scratch) and place:
+            os.makedirs(workspace.scratch, 0o700)  # It holds the corpus, perhaps in a shared place.
         job = make_job(workspace)
         from lengthwise.pipeline.dag import Dag
 

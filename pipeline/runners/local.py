@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from apache_beam.options.pipeline_options import DirectOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
@@ -35,12 +36,14 @@ def run(beam_args: Sequence[str], workers: int | None, dag: Dag) -> None:
     if asked == "in_memory" and workers > processes.THREADS and size >= BYTES_FOR_PROCESSES:
         apart, workers = True, min(workers, size // _BYTES_PER_WORKER)
     direct.direct_num_workers = workers
-    with internals.quick_engine(), internals.late_copies():
-        if not apart:
-            pipeline_of(dag, FnApiRunner(), options).run()
-            return
-        with processes.started(workers, dag.job.workspace) as environment:
+    hosts = processes.started(workers, dag.job.workspace) if apart else nullcontext()
+    with internals.quick_engine(), internals.late_copies(), hosts as environment:
+        try:
             pipeline_of(dag, FnApiRunner(environment), options).run()
+        except RuntimeError as error:
+            if str(error).startswith("KeyboardInterrupt"):  # A lone worker runs in this thread.
+                raise KeyboardInterrupt from None
+            raise
 
 
 def _cores() -> int:

@@ -19,6 +19,7 @@ from support import ids_of, inspect, leftovers, lines, ranked, sentences, stored
 from lengthwise.dataset import commit, history
 from lengthwise.pipeline import InputError, Spec, build, refresh
 from lengthwise.pipeline.runners import local
+from lengthwise.transforms import storage
 from lengthwise.transforms.errors import BusyError
 
 TEXTS = sentences(1000)
@@ -103,7 +104,10 @@ def test_bundles_that_fail_halfway_and_are_retried_change_nothing(spec, monkeypa
     assert support.record_digests(spec.output) == digests
 
 
-def test_the_state_before_every_write_can_be_recovered_from(spec, tmp_path, before_write):
+def test_the_state_before_every_write_can_be_recovered_from(
+    spec, tmp_path, before_write, monkeypatch
+):
+    monkeypatch.setattr(storage, "each", lambda work, items: list(map(work, items)))
     states = []
     before_write(
         lambda _: states.append(shutil.copytree(spec.output, tmp_path / f"at-{len(states)}"))

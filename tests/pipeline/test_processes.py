@@ -80,7 +80,7 @@ def test_a_fault_in_the_input_is_one_sentence(tmp_path):
     ("victim", "number", "status", "told"),
     [
         ("worker", signal.SIGKILL, 1, "error: A worker's process ended with status -9"),
-        ("launcher", signal.SIGINT, 1, "Interrupted"),
+        ("launcher", signal.SIGTERM, 1, "Interrupted"),
         ("launcher", signal.SIGKILL, -9, ""),
     ],
 )

@@ -92,7 +92,8 @@ def learnt(*shares, **options):
         for share in shares
     )
     reduced = pa.concat_tables(map(tokenizer.candidates, tables))
-    return tokenizer.admit(tokenizer.candidates(reduced), b"").file.decode().split()
+    file = tokenizer.admit(tokenizer.candidates(reduced), lines(support.RESERVED).encode()).file
+    return file.decode().split()[len(support.RESERVED) :]
 
 
 def test_words_too_rare_to_learn_from_add_to_the_alphabet_whatever_their_share(monkeypatch):

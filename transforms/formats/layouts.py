@@ -16,6 +16,7 @@ _ABOUT = re.compile(
     r"(readme|licen[cs]e|citation|notice|changelog)(\.\w+)?|.*\.(md|py|cff|ya?ml|png|jpe?g|svg)",
     re.IGNORECASE,
 )
+_PROSE = re.compile(r"(?!readme|licen[cs]e|citation|notice|changelog).*\.md", re.IGNORECASE)
 _CARD = re.compile(
     rb"(\xef\xbb\xbf)?---\r?\n(.*\n)*?"
     rb"(license|configs|dataset_info|task_categories|size_categories|pretty_name):"
@@ -70,8 +71,10 @@ def _named(found: Sequence[InputFile]) -> tuple[dict[str, str], set[str]]:
     about = {path for path, (_, name) in places.items() if _ABOUT.fullmatch(name)}
     about = {path for path in about if format_of(path) == "text"}
     data = places.keys() - about - others
-    if about and data and (named or "text" not in map(format_of, data) or _has_card(about)):
+    if about and data and (named or _has_card(about)):
         others |= about
+    elif data and "text" not in map(format_of, data):  # Other Markdown may be documents.
+        others |= {path for path in about if not _PROSE.fullmatch(places[path][1])}
     return named, others
 
 

@@ -12,10 +12,10 @@ from lengthwise.transforms import storage
 from lengthwise.transforms.errors import InputError
 from lengthwise.transforms.formats.catalog import compression
 
-# What file managers, archivers, Spark and Databricks leave beside the data.
+# What file managers, archivers, Spark, Databricks and a killed run leave beside the data.
 _CLUTTER = re.compile(
     r"\..*|Thumbs\.db|desktop\.ini|__MACOSX|_SUCCESS|_temporary|_delta_log|_(spark_|common_)?metadata"
-    r"|_(started|committed)_\w+|.*_\$folder\$",
+    r"|_(started|committed)_\w+|.*_\$folder\$|lengthwise-\d{6,}-[0-9a-f]{12}",
     re.DOTALL,
 )
 
