@@ -26,6 +26,7 @@ def test_every_json_key_is_given(lengthwise, command):
     assert set(RELEASED["json"][command]) <= key_paths(document)
 
 
+@pytest.mark.slow
 def test_build_and_refresh_give_the_keys_of_inspect(lengthwise, tmp_path):
     def run(*args):
         return json.loads(lengthwise(*args, "--json", cwd=tmp_path).stdout)

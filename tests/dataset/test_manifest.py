@@ -39,6 +39,7 @@ def released(tmp_path):
     return out
 
 
+@pytest.mark.slow
 def test_a_refresh_of_format_1_publishes_format_2_and_shares_its_shards(released, lengthwise):
     assert refresh(released) is None
     write_files(released.parent, {"in/train/c.jsonl": '{"text": "w0 new", "n": -1}\n'})

@@ -39,6 +39,7 @@ def read(root, **options):
     return [{key: value.tolist() for key, value in batch.items()} for batch in batches]
 
 
+@pytest.mark.slow
 def test_hosts_get_the_local_batches_and_download_the_dataset_once(gcs, local, remote):
     for host in range(3):
         options = {"batch_size": 100, "seed": 3, "shard": (host, 3)}

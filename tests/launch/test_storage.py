@@ -64,6 +64,7 @@ def any_bucket(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.mark.slow
 def test_inputs_in_a_bucket_give_the_local_examples_and_their_changes_are_seen(
     any_bucket, built, tmp_path
 ):
@@ -105,6 +106,7 @@ def test_a_dataset_on_s3_is_verified_and_read_by_both_readers(s3_bucket, built, 
         beam.Pipeline(FnApiRunner()) | Build(Spec(inputs=[tmp_path], output=root))
 
 
+@pytest.mark.slow
 def test_an_object_that_is_replaced_while_it_is_read_is_told(any_bucket, tmp_path, monkeypatch):
     clouds.upload(f"{any_bucket}/in", FILES)
     write = storage.write
@@ -119,6 +121,7 @@ def test_an_object_that_is_replaced_while_it_is_read_is_told(any_bucket, tmp_pat
         build(Spec(inputs=[f"{any_bucket}/in"], output=tmp_path))
 
 
+@pytest.mark.slow
 def test_a_small_object_costs_one_request_in_each_pass_and_scratch_stays_apart(
     gcs, bucket, tmp_path, lengthwise
 ):
@@ -135,6 +138,7 @@ def test_a_small_object_costs_one_request_in_each_pass_and_scratch_stays_apart(
     assert stored_ids(clouds.download(f"{bucket}/out", tmp_path)).total() == len(texts)
 
 
+@pytest.mark.slow
 def test_a_dataset_in_a_bucket_is_built_refreshed_and_pruned(any_bucket, built, tmp_path):
     root, corpus = f"{any_bucket}/out", tmp_path / "in"
     write_files(corpus, FILES)
@@ -156,6 +160,7 @@ def test_a_dataset_in_a_bucket_is_built_refreshed_and_pruned(any_bucket, built, 
     assert leftovers(last) == []
 
 
+@pytest.mark.slow
 def test_of_two_runs_that_reach_the_claim_together_one_publishes(any_bucket, tmp_path, monkeypatch):
     root, together, write = f"{any_bucket}/out", threading.Barrier(2, timeout=120), storage.write
     jobs = []
@@ -230,6 +235,7 @@ def test_build_in_a_pipeline_with_everything_in_a_bucket(gcs, bucket, built, tmp
     assert leftovers(copy) == []
 
 
+@pytest.mark.slow
 def test_the_command_takes_a_console_folder_and_gzip_encoded_objects(
     gcs, bucket, lengthwise, tmp_path
 ):

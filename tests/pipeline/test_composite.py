@@ -12,6 +12,7 @@ from support import ids_of, leftovers, lines, ranked, sentences, stored, stored_
 from lengthwise.pipeline import Build, InputError, Spec, refresh
 
 
+@pytest.mark.slow
 def test_the_example_builds_from_a_collection_and_reports_metrics(tmp_path):
     example = Path(__file__).parents[2] / "examples" / "beam_pipeline.py"
     done = subprocess.run([sys.executable, example, tmp_path], capture_output=True, text=True)

@@ -125,6 +125,7 @@ def test_the_state_before_every_write_can_be_recovered_from(
 
 
 @pytest.mark.parametrize("phase", PHASES)
+@pytest.mark.slow
 def test_a_killed_build_blocks_nothing(spec, phase):
     assert signalled(spec, signal.SIGKILL, phase).returncode == -signal.SIGKILL
     assert inspect(spec.output)["version"] == 1

@@ -86,6 +86,7 @@ def test_labels_kept_values_and_unseen_labels(built):
 
 
 @pytest.mark.parametrize("overlong", ["truncate", "split"])
+@pytest.mark.slow
 def test_tags_follow_their_tokens(built, overlong):
     rows = [text.split() for text in sentences(200)]
     records = [

@@ -234,6 +234,7 @@ def test_chats_are_the_templates_and_packed_targets_are_the_assistants(tmp_path,
     assert cli.run(["verify", str(out)]) == 0
 
 
+@pytest.mark.slow
 def test_two_joins_share_a_prompt_and_truncation_can_leave_no_target(built):
     parts = [sentences(120, seed, longest=12) for seed in range(3)]
     records = [

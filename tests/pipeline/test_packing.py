@@ -183,6 +183,7 @@ TEXTS = sentences(1200, longest=90)
 
 
 @pytest.mark.usefixtures("small_units")
+@pytest.mark.slow
 def test_long_documents_become_full_rows_and_any_workers_give_the_same_bytes(tmp_path):
     write_files(tmp_path, {"a.txt": lines(TEXTS)})
     for name, workers in (("one", 1), ("three", 3)):

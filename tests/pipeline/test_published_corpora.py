@@ -149,6 +149,7 @@ def test_every_form_of_tagged_tokens_gives_the_same_examples(command):
 
 
 @pytest.mark.parametrize("shapes", ["--buckets 2", "--pack 16"])
+@pytest.mark.slow
 def test_lists_of_labels_are_multi_hot(command, shapes):
     classes = [[0], [], [2, 5, 2], [5, -1]] * 3
     records = [{"text": text, "labels": classes[n], "n": n} for n, text in enumerate(TEXTS)]
@@ -234,6 +235,7 @@ def hub():
         yield mock
 
 
+@pytest.mark.slow
 def test_the_hub_is_an_input_through_its_own_client(lengthwise, hub, tmp_path):
     hub.files = {
         "README.md": b"---\nlicense: mit\n---\n",

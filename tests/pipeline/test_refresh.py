@@ -183,6 +183,7 @@ def test_rebuild_writes_the_map_from_old_ids_to_new(tmp_path):
     assert moved.tolist() == [0, 1, 2, 3, 6, 5, -1]
 
 
+@pytest.mark.slow
 def test_shapes_stay_until_it_pays_or_a_record_needs_room(tmp_path):
     def text(**counts):
         return lines("w " * int(n[1:]) for n, count in counts.items() for _ in range(count))

@@ -43,6 +43,7 @@ def test_hosts_keep_in_step_and_share_every_example_once(small, count, batch_siz
 
 
 @pytest.mark.parametrize("padding", ["bucket", "longest"])
+@pytest.mark.slow
 def test_more_hosts_than_files_or_examples(small, padding):
     corpus = load(small.path, "valid")
     options = {"tokens_per_batch": 100, "padding": padding}

@@ -3,6 +3,7 @@ import sys
 
 EPOCHS = """
 import sys, psutil
+import pytest
 from lengthwise.dataset import load
 
 corpus = load(sys.argv[1])
@@ -13,6 +14,7 @@ for step, _ in enumerate(corpus.batches(batch_size=64, epochs=241)):
 """
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_epochs(small):
     command = [sys.executable, "-P", "-c", EPOCHS, small.path]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -39,6 +39,7 @@ def report(small):
     return python(Path(__file__).with_name("training_process.py"), small.path, raw)
 
 
+@pytest.mark.slow
 def test_reading_loads_no_beam_and_leaves_the_environment_alone(small, report):
     assert report["streamed"] == len(small.ids)
     assert not {"apache_beam", "tensorflow_transform", "tfx_bsl"} & set(report["modules"])

@@ -99,6 +99,7 @@ def test_the_same_global_batch_gives_the_same_steps(source, seed):
     assert (steps, state) == leg(by_loader, source, 1, 10**6, batch_size=12, **options)
 
 
+@pytest.mark.slow
 def test_tf_data_goes_through_a_history_as_the_loader_does(source):
     rng, state = random.Random(1), None
     for stop in (rng.randint(5, 25), 10**6):
