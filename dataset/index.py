@@ -96,7 +96,8 @@ def with_blocks(segment: Segment, blocks: Iterable[Blocks], store: Store) -> Seg
 
 def read_blocks(data: bytes) -> list[Blocks]:
     rows, block_rows, lists = pa.ipc.open_file(data).get_batch(0).columns
-    offsets = np.split(lists.values.to_numpy(), lists.offsets.to_numpy()[1:-1])
+    # Not `to_numpy`, which takes half a second to import pandas.
+    offsets = np.split(np.from_dlpack(lists.values), np.from_dlpack(lists.offsets)[1:-1])
     return list(map(Blocks, rows.to_pylist(), block_rows.to_pylist(), offsets))
 
 

@@ -60,9 +60,7 @@ class _Feed:
             read = self._blocks.read(table.describe(TENSORFLOW, blocks))
             return read.map(lambda records: tf.gather(records, rows))
 
-        found = Dataset.range(*windows.numbers()).flat_map(window)
-        # On a disk, several lanes keep each other busy enough to spare a window for each.
-        return found if self._blocks.local and len(source.lanes) > 1 else found.prefetch(1)
+        return Dataset.range(*windows.numbers()).flat_map(window).prefetch(1)
 
     def batches(self, place: Place, end: int | None = None) -> Dataset:
         """From `place` on, until the epoch `end`."""

@@ -24,13 +24,13 @@ class _Wanted(NamedTuple):
 class BlockReader:
     def __init__(self, index: Indexed) -> None:
         self.table = Table._make(map(tf.constant, index.table))
-        self.local = storage.is_local(index.paths[0])
+        self._local = storage.is_local(index.paths[0])
         self._paths = tf.constant(index.paths)
 
     def read(self, blocks: Described) -> tf.data.Dataset:
         """One vector of all their records, unless there are none."""
         wanted = _Wanted(tf.gather(self._paths, blocks.shards), *blocks[1:])
-        if self.local:
+        if self._local:
             return _read(wanted)
         vector = tf.TensorSpec([None], tf.int64)
         signature = tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.string), vector, vector

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lengthwise.dataset.reader.options import Batching, Host
-from lengthwise.dataset.reader.order import hosts, schedule
+from lengthwise.dataset.reader.order import hosts, schedule, shuffles
 from lengthwise.dataset.reader.order.arrays import NUMPY, Array, Arrays
 from lengthwise.dataset.reader.order.schedule import Schedule
 from lengthwise.dataset.reader.split import Split
@@ -49,7 +49,9 @@ class Source:
 
     def schedule(self, xp: Arrays, epoch: Array, starts: Array) -> Schedule:
         buckets, rows, sizes = map(xp.constant, ([*self.split.buckets], self._rows, self._sizes))
-        return Schedule(xp, self.seed, buckets, rows, sizes, self._rounds, epoch, starts)
+        seed = self.seed
+        keys = None if seed is None else shuffles.key(xp, seed, epoch, buckets, shuffles.STEPS)
+        return Schedule(xp, keys, rows, sizes, self._rounds, starts)
 
     def batches(self, starts: Any = 0) -> Array:
         """For each lane, the host's batches from these positions to the end of the epoch."""

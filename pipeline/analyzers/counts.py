@@ -64,7 +64,9 @@ def merge(files: Sequence[CountsFile], slices: range) -> Iterator[pa.RecordBatch
 
 def _read(counts: CountsFile, slices: range) -> list[pa.RecordBatch]:
     share = counts.size * len(slices) // SLICES
-    if counts.size < max(_SMALL_BYTES, 2 * share):  # One request, and not three.
+    if storage.is_local(counts.path):
+        opened = pa.memory_map(counts.path)
+    elif counts.size < max(_SMALL_BYTES, 2 * share):  # One request, and not three.
         opened = pa.BufferReader(storage.read(counts.path))
     else:
         opened = storage.open_file(counts.path, counts.size, ahead=share + share // 8)

@@ -63,8 +63,8 @@ def tensor_spec(column: pa.DataType) -> tf.TypeSpec:
     """What holds a column of a codec's raw or stored type."""
     if pa.types.is_large_list(column):
         return tf.RaggedTensorSpec([None, None], tensor_spec(column.value_type).dtype)
-    is_string = pa.types.is_large_binary(column)
-    return tf.TensorSpec([None], tf.string if is_string else column.to_pandas_dtype())
+    # By name, since `to_pandas_dtype` takes half a second to import pandas.
+    return tf.TensorSpec([None], tf.string if pa.types.is_large_binary(column) else str(column))
 
 
 def tensorflow_text() -> ModuleType:

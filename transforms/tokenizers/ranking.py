@@ -14,8 +14,10 @@ def commonest(totals: pa.Table, limit: int | None) -> pa.Table:
     if limit is None or limit >= len(totals):
         return totals
     counts = totals["count"].to_numpy()
-    totals = totals.filter(counts >= np.partition(counts, -limit)[-limit])
-    return totals.take(pc.select_k_unstable(totals, limit, _ORDER))
+    least = np.partition(counts, -limit)[-limit]
+    above, tied = totals.filter(counts > least), totals.filter(counts == least)
+    first = pc.sort_indices(tied["token"])[: limit - len(above)]
+    return pa.concat_tables([above, tied.take(first)])
 
 
 def ranked(totals: pa.Table) -> pa.Table:

@@ -47,10 +47,19 @@ def at_spaces(text: tf.Tensor) -> tf.RaggedTensor:
     return ragged(sparse.values, tf.pad(tf.cumsum(lengths), [[1, 0]]))
 
 
-def isolate(text: tf.Tensor, characters: str) -> tf.RaggedTensor:
-    """Splits at Unicode spaces, and makes each of `characters` a token."""
-    text = tf.strings.regex_replace(text, r"\p{Z}", " ")
-    return at_spaces(tf.strings.regex_replace(text, characters, r" \0 "))
+def isolated(text: tf.Tensor, characters: str, clean: Callable[[tf.Tensor], tf.Tensor]) -> Split:
+    """Splits at Unicode spaces what `clean` gives, and makes each of `characters` a token.
+
+    The chunks are the lines of one string meanwhile, since a regular expression is slow to start.
+    """
+
+    def refine(chunks: tf.Tensor) -> tf.RaggedTensor:
+        lines = clean(tf.strings.reduce_join(chunks, separator="\n", keepdims=True))
+        lines = tf.strings.regex_replace(lines, r"\p{Z}", " ")
+        lines = tf.strings.regex_replace(lines, characters, r" \0 ")
+        return at_spaces(tf.raw_ops.StringSplitV2(input=lines, sep="\n").values)
+
+    return refined(at_spaces(text), refine)
 
 
 def refined(chunks: tf.RaggedTensor, refine: Callable[[tf.Tensor], tf.RaggedTensor]) -> Split:

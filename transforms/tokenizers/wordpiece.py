@@ -11,10 +11,11 @@ import tensorflow as tf
 from lengthwise.transforms.graph.interface import tensorflow_text
 from lengthwise.transforms.tokenizers import ranking
 from lengthwise.transforms.tokenizers import wordpiece_learning as learning
-from lengthwise.transforms.tokenizers.splitting import Split, at_spaces, isolate, refined, rewrite
+from lengthwise.transforms.tokenizers.splitting import Split, isolated, rewrite
 from lengthwise.transforms.tokenizers.tokenizer import Admission, Analyzer, Speller, Tokenizer
 
-_CONTROLS = r"[\p{Cc}\p{Cf}\p{Co}\x{FFFD}]"
+_CONTROLS = r"[\x00-\t\v-\x1F\x7F-\x9F\p{Cf}\p{Co}\x{FFFD}]"
+"""All but the line feed."""
 _BUILDER = "tensorflow_text.core.pybinds.pywrap_fast_wordpiece_tokenizer_model_builder"
 _LONGEST_WORD = 100
 """In bytes, by BERT's rule."""
@@ -46,14 +47,14 @@ class WordPiece(Tokenizer):
         return f"{self.vocabulary.name}.trie"
 
     def split(self, text: tf.Tensor) -> Split:
-        def refine(distinct: tf.Tensor) -> tf.RaggedTensor:
-            distinct = rewrite(tf.strings.regex_replace(distinct, _CONTROLS, ""), self.spec)
-            if self.spec.lowercase:
-                decomposed = tensorflow_text().normalize_utf8(distinct, "NFD")
-                distinct = tf.strings.regex_replace(decomposed, r"\p{Mn}", "")
-            return isolate(distinct, learning.ISOLATED)
+        def clean(lines: tf.Tensor) -> tf.Tensor:
+            lines = rewrite(tf.strings.regex_replace(lines, _CONTROLS, ""), self.spec)
+            if not self.spec.lowercase:
+                return lines
+            decomposed = tensorflow_text().normalize_utf8(lines, "NFD")
+            return tf.strings.regex_replace(decomposed, r"\p{Mn}", "")
 
-        return refined(at_spaces(text), refine)
+        return isolated(text, learning.ISOLATED, clean)
 
     def table(self, file: Any, analyzer: Analyzer) -> tuple[tf.Tensor, Any]:
         return analyzer.after(file, lambda path: tf.lookup.StaticHashTable(_Initializer(path), ""))

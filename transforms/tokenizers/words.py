@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from lengthwise.transforms.tokenizers.splitting import Split, at_spaces, isolate, refined, rewrite
+from lengthwise.transforms.tokenizers.splitting import Split, isolated, rewrite
 from lengthwise.transforms.tokenizers.tokenizer import Tokenizer
 
 _ISOLATED = r"[\p{P}\p{S}\p{Han}]"
@@ -10,4 +10,4 @@ _ISOLATED = r"[\p{P}\p{S}\p{Han}]"
 
 class Words(Tokenizer):
     def split(self, text: tf.Tensor) -> Split:
-        return refined(at_spaces(text), lambda new: isolate(rewrite(new, self.spec), _ISOLATED))
+        return isolated(text, _ISOLATED, lambda lines: rewrite(lines, self.spec))

@@ -22,13 +22,12 @@ class Schedule(NamedTuple):
     """The vectors have a value for each lane."""
 
     xp: Arrays
-    seed: int | None
-    buckets: Array
+    keys: Array | None
+    """Those of the epoch, if it is shuffled."""
     rows: Array
     sizes: Array
     """Of a step, over all hosts."""
     rounds: int
-    epoch: Array
     starts: Array
     """The positions from which the epoch is read."""
 
@@ -58,9 +57,8 @@ class Schedule(NamedTuple):
         rows, sizes = xp.take(self.rows, lanes), xp.take(self.sizes, lanes)
         starts = xp.take(self.starts, lanes) + steps * sizes
         ticks = xp.maximum(xp.minimum(sizes, rows - starts), 1) * _TICKS
-        if self.seed is None:
+        if self.keys is None:
             tick = ticks // 2
         else:
-            keys = shuffles.key(xp, self.seed, self.epoch, self.buckets, shuffles.STEPS)
-            tick = shuffles.hashed(xp, xp.take(keys, lanes) + starts) % ticks
+            tick = shuffles.hashed(xp, xp.take(self.keys, lanes) + starts) % ticks
         return (starts * _TICKS + tick) * (_EPOCH // (rows * _TICKS))
