@@ -57,8 +57,7 @@ class _Feed:
 
         def window(number: tf.Tensor) -> Dataset:
             blocks, rows = windows.window(layout, number)
-            read = self._blocks.read(table.describe(TENSORFLOW, blocks))
-            return read.map(lambda records: tf.gather(records, rows))
+            return self._blocks.read(table.describe(TENSORFLOW, blocks), rows)
 
         return Dataset.range(*windows.numbers()).flat_map(window).prefetch(1)
 

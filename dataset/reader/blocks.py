@@ -27,15 +27,21 @@ class BlockReader:
         self._local = storage.is_local(index.paths[0])
         self._paths = tf.constant(index.paths)
 
-    def read(self, blocks: Described) -> tf.data.Dataset:
-        """One vector of all their records, unless there are none."""
+    def read(self, blocks: Described, rows: tf.Tensor) -> tf.data.Dataset:
+        """One vector of the records that have those indices among all the blocks' own."""
+
+        def cut(fault: tf.Tensor, data: tf.Tensor, *spans: tf.Tensor) -> tf.Tensor:
+            whole = tf.raw_ops.Assert(condition=tf.equal(fault, ""), data=[fault])
+            with tf.control_dependencies([whole]):
+                return tf.strings.substr(data, *(tf.gather(each, rows) for each in spans))
+
         wanted = _Wanted(tf.gather(self._paths, blocks.shards), *blocks[1:])
         if self._local:
-            return _read(wanted)
+            return _attempts(wanted).map(lambda *found: cut(*_joined(wanted, *found)))
         vector = tf.TensorSpec([None], tf.int64)
         signature = tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.string), vector, vector
         found = tf.data.Dataset.from_generator(_fetch, args=wanted[:], output_signature=signature)
-        return found.map(_cut)
+        return found.map(cut)
 
 
 def _fetch(paths: Any, *numbers: Any) -> Iterator[tuple[Any, ...]]:
@@ -48,21 +54,37 @@ def _fetch(paths: Any, *numbers: Any) -> Iterator[tuple[Any, ...]]:
         yield str(error), b"", [], []
 
 
-def _cut(fault: tf.Tensor, *rows: tf.Tensor) -> tf.Tensor:
-    with tf.control_dependencies([tf.debugging.Assert(tf.equal(fault, ""), [fault])]):
-        return tf.strings.substr(*rows)
+def _attempts(wanted: _Wanted) -> tf.data.Dataset:
+    """One batch of each block's number, bytes and records' sizes, and of an empty last block.
+
+    TensorFlow's own errors name no file, and a file cut between records raises none. So a block
+    that does not come whole leaves a gap in the numbers.
+    """
+
+    def attempt(number: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        block = _Wanted(*(tf.gather(member, number) for member in wanted))
+        records = _records(block)
+        sizes = tf.cast(tf.strings.length(records), tf.int64)
+        is_whole = tf.equal(tf.reduce_sum(sizes + _FRAME_BYTES), block.size)
+        return tf.where(is_whole, number, -1), tf.strings.reduce_join(records, 0), sizes
+
+    count = tf.size(wanted.path, tf.int64)
+    blocks = tf.data.Dataset.range(count).map(attempt).ignore_errors(log_warning=True)
+    last = tf.data.Dataset.from_tensors((count, "", tf.zeros([0], tf.int64)))
+    return blocks.concatenate(last).padded_batch(count + 1)
 
 
-def _read(wanted: _Wanted) -> tf.data.Dataset:
-    """TensorFlow's own errors name no file, and a file cut between records raises none. So if the
-    blocks do not come whole, they are read again one by one, which names that at fault."""
-    each = tf.data.Dataset.from_tensor_slices(wanted)
-    quick = _attempt(each.flat_map(_records).rebatch(tf.int32.max))
-    careful = each.flat_map(_checked).rebatch(tf.int32.max)
-    return quick.filter(lambda records: _is_whole(wanted, records)).concatenate(careful).take(1)
+def _joined(wanted: _Wanted, numbers: tf.Tensor, data: tf.Tensor, sizes: Any) -> tuple[Any, ...]:
+    """As `_fetch`: any fault, all the bytes, and each record's start and size."""
+    gap = tf.where(tf.not_equal(numbers, tf.range(tf.size(numbers, tf.int64))))[:1, 0]
+    path, offset = tf.gather(wanted.path, gap), tf.as_string(tf.gather(wanted.offset, gap))
+    fault = path + " is damaged or missing: it has no whole block at byte " + offset
+    sizes = tf.gather_nd(sizes, tf.where(sizes))
+    starts = tf.cumsum(sizes, exclusive=True)
+    return tf.strings.reduce_join(fault, 0), tf.strings.reduce_join(data, 0), starts, sizes
 
 
-def _records(block: _Wanted) -> tf.data.Dataset:
+def _records(block: _Wanted) -> tf.Tensor:
     # `tf.data.TFRecordDataset` cannot start at an offset, though the op behind it can.
     variant = tf.raw_ops.TFRecordDatasetV2(
         filenames=block.path,
@@ -74,26 +96,5 @@ def _records(block: _Wanted) -> tf.data.Dataset:
     records = tf.data.experimental.from_variant(
         tf.reshape(variant, []), tf.TensorSpec([], tf.string)
     )
-    return records.batch(block.rows).take(1)
-
-
-def _attempt(records: tf.data.Dataset) -> tf.data.Dataset:
-    """Its first element, or none. Without the zip it would reopen a missing file for ever."""
-    once = tf.data.Dataset.zip(tf.data.Dataset.range(1), records)
-    return once.ignore_errors(log_warning=True).map(lambda _, found: found)
-
-
-def _is_whole(wanted: _Wanted, records: tf.Tensor) -> tf.Tensor:
-    sizes = tf.cast(tf.strings.length(records), tf.int64) + _FRAME_BYTES
-    has_rows = tf.equal(tf.size(records, tf.int64), tf.reduce_sum(wanted.rows))
-    return has_rows & tf.equal(tf.reduce_sum(sizes), tf.reduce_sum(wanted.size))
-
-
-def _checked(block: _Wanted) -> tf.data.Dataset:
-    def check(records: tf.Tensor) -> tf.Tensor:
-        message = [block.path, "is damaged or missing: it has no whole block at byte", block.offset]
-        with tf.control_dependencies([tf.debugging.Assert(_is_whole(block, records), message)]):
-            return tf.identity(records)
-
-    nothing = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string))
-    return _attempt(_records(block)).concatenate(nothing).take(1).map(check)
+    # Taken here, the records are out of sight of the autotuner, which would time each of them.
+    return records.batch(block.rows, drop_remainder=True).take(1).get_single_element()

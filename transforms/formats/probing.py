@@ -79,7 +79,7 @@ def probe_records(spec: Spec, records: Sequence[Mapping[str, Any]]) -> tuple[Fie
 def _check_columns(rows: RawRecords, fields: Sequence[Field]) -> None:
     """Refuses a field that no record has, where each record has its own columns."""
     parsed = [row for row in range(len(rows.line)) if row not in rows.faults]
-    if rows.names is None or not parsed:
+    if rows.names is None or len(parsed) <= len(rows.line) // 2:  # Then the faults say more.
         return
     for field, values in zip(fields, rows.values, strict=True):
         absent = field.path not in rows.names and all(values[row] is None for row in parsed)

@@ -137,9 +137,12 @@ class Format1Batches:
             first, end = tf.maximum(start - before, 0), tf.maximum(stop - before, 0)
             return before + tf.size(records, tf.int64), records[first:end]
 
+        def read(found: Described) -> Dataset:
+            return self._blocks.read(found, tf.range(tf.reduce_sum(found.rows)))
+
         def load(found: Described, before: tf.Tensor) -> Dataset:
             groups = Dataset.from_tensor_slices(found).batch(order.WINDOW_BLOCKS)
-            return groups.flat_map(self._blocks.read).scan(before, trim)
+            return groups.flat_map(read).scan(before, trim)
 
         starts = Dataset.range(0, tf.size(blocks, tf.int64), _DESCRIBED_AT_ONCE)
         described = starts.scan(tf.constant(0, tf.int64), describe)

@@ -41,6 +41,7 @@ def test_bad_lines_are_rejected_by_reason(load, save):
             json.dumps({"body": "a", "meta": {"id": 1}}),
             "no column 'text': it has 'body', 'meta.id'",
         ),
+        ('```json\n[\n{\n"tags": [\n"a"\n]\n}\n]\n```', r"a\.jsonl:1.*not JSON"),
         ("{'text': 'a'}", r"a\.jsonl:1.*one whole JSON value"),
     ],
 )
