@@ -1,6 +1,6 @@
 """Examples a second: Lengthwise's reader beside the usual tf.data pipeline, on the same records.
 
-python benchmarks/reading.py CORPUS... [--seconds 10]
+python benchmarks/reading.py CORPUS... [--seconds 10] [--runs 3]
 
 CORPUS is plain text. It is built three times: line by line, joined into long documents, and from
 every fourth line, to show what the corpus's size does to memory. Each reader runs in a process of
@@ -11,6 +11,7 @@ import argparse
 import itertools
 import random
 import re
+import statistics
 import sys
 import tempfile
 import time
@@ -118,7 +119,7 @@ def documents(lines: Iterator[bytes]) -> Iterator[bytes]:
         yield b" ".join(run).decode(errors="replace").encode()
 
 
-def main(paths: list[Path], seconds: float, scratch: Path) -> None:
+def main(paths: list[Path], seconds: float, runs: int, scratch: Path) -> None:
     corpora = {
         "lines": (lines_of(paths), BATCHINGS, [*PEERS, OURS]),
         "documents": (documents(lines_of(paths)), DOCUMENT_BATCHINGS, [*PEERS, OURS]),
@@ -136,7 +137,14 @@ def main(paths: list[Path], seconds: float, scratch: Path) -> None:
         examples = apart(build_dataset, text, out)
         for batching in batchings:
             print(f"Reading {name} with {batching}", file=sys.stderr)
-            results = {each: apart(measure, out, batching, each, seconds) for each in readers}
+            turns = [
+                [apart(measure, out, batching, each, seconds) for each in readers]
+                for _ in range(runs)
+            ]
+            results = {
+                reader: Result(*map(statistics.median, zip(*own, strict=True)))
+                for reader, *own in zip(readers, *turns, strict=True)
+            }
             peers = [results[reader] for reader in readers if reader != OURS]
             setting = ", ".join(f"{key}={value}" for key, value in batching.items())
             for reader, result in results.items():
@@ -156,6 +164,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpus", nargs="+", type=Path, help="text files, or folders of *.txt")
     parser.add_argument("--seconds", type=float, default=10, help="the most that one reader gets")
+    parser.add_argument("--runs", type=int, default=3, help="each figure is their median")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        main(given.corpus, given.seconds, Path(folder))
+        main(given.corpus, given.seconds, given.runs, Path(folder))
