@@ -97,7 +97,8 @@ def with_blocks(segment: Segment, blocks: Iterable[Blocks], store: Store) -> Seg
 def read_blocks(data: bytes) -> list[Blocks]:
     rows, block_rows, lists = pa.ipc.open_file(data).get_batch(0).columns
     # Not `to_numpy`, which takes half a second to import pandas.
-    offsets = np.split(np.from_dlpack(lists.values), np.from_dlpack(lists.offsets)[1:-1])
+    values = np.asarray(np.from_dlpack(lists.values), np.uint32)
+    offsets = np.split(values, lists.offsets.to_pylist()[1:-1])
     return list(map(Blocks, rows.to_pylist(), block_rows.to_pylist(), offsets))
 
 
