@@ -1,5 +1,7 @@
 """The attention mask, against its definition, in each framework."""
 
+import inspect
+import json
 import subprocess
 import sys
 
@@ -28,10 +30,6 @@ def in_jax():
     return pytest.importorskip("jax").jit(masks)(*ARRAYS)
 
 
-def in_torch():
-    return masks(*map(pytest.importorskip("torch").tensor, ARRAYS))
-
-
 def in_tensorflow():
     import tensorflow as tf
 
@@ -56,16 +54,33 @@ def in_numpy():
     return masks(*ARRAYS)
 
 
-@pytest.mark.parametrize("run", [in_numpy, in_jax, in_torch, in_tensorflow, in_a_session, in_keras])
-def test_a_token_sees_its_own_example_and_padding_sees_something(run):
+def assert_as_defined(made):
     kinds = [(TARGET, False), (TARGET, True), (TARGET, True), (SOURCE, False)]
-    for mask, (keys, causal) in zip(map(np.asarray, run()), kinds, strict=True):
+    for mask, (keys, causal) in zip(map(np.asarray, made), kinds, strict=True):
         assert (mask.dtype, mask.shape) == (bool, (3, 6, keys.shape[1]))
         assert mask.any(axis=2).all()
         for row, query, key in np.ndindex(mask.shape):
             if TARGET[row, query]:
                 seen = TARGET[row, query] == keys[row, key] and (key <= query or not causal)
                 assert mask[row, query, key] == seen
+
+
+@pytest.mark.parametrize("run", [in_numpy, in_jax, in_tensorflow, in_a_session, in_keras])
+def test_a_token_sees_its_own_example_and_padding_sees_something(run):
+    assert_as_defined(run())
+
+
+def test_pytorch_gives_the_same_in_a_python_without_tensorflow(provided):
+    code = f"""
+import json, torch
+from lengthwise.dataset.reader.masks import attention_mask
+{inspect.getsource(masks)}
+made = masks(*map(torch.tensor, {[array.tolist() for array in ARRAYS]}))
+assert all(isinstance(mask, torch.Tensor) for mask in made)
+print(json.dumps([mask.tolist() for mask in made]))
+"""
+    command = [provided("LENGTHWISE_TEST_TORCH"), "-P", "-c", code]
+    assert_as_defined(json.loads(subprocess.check_output(command)))
 
 
 def test_a_causal_mask_of_an_unknown_length_needs_positions():
