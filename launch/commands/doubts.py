@@ -1,6 +1,7 @@
 """Signs that the input was read otherwise than its owner meant."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -25,7 +26,9 @@ def doubts(version: Version) -> Iterator[str]:
         told += _other_splits(sources, manifest.listing.folder) if split == TRAIN else ()
         yield from (f"{split}: {each}" for each in told)
     for field in (field for field in manifest.fields if field.is_labelled):
-        yield from _numbers(field, version.tokens(field.name))
+        labels = version.tokens(field.name)
+        yield from _numbers(field, labels)
+        yield from _spellings(field, labels)
 
 
 def _sources(version: Version, split: str) -> list[Source]:
@@ -117,3 +120,16 @@ def _numbers(field: Field, labels: Sequence[str]) -> Iterator[str]:
             f"the numbers of {field.name} did not keep their values, so {moved[0]} has the id "
             f"{ids[moved[0]]}: only plain integers from 0 do, less any of --ignore-label"
         )
+
+
+def _spellings(field: Field, labels: Sequence[str]) -> Iterator[str]:
+    """`A` and `a` may be meant as two classes, so they are not merged."""
+    seen: dict[str, str] = {}
+    for label in (label for label in labels if label and not label.isdigit()):
+        first = seen.setdefault(unicodedata.normalize("NFKC", label).casefold(), label)
+        if first != label:
+            yield (
+                f"{field.name} has {first!r} and {label!r}, which differ only in letter case or "
+                "Unicode form and are two classes; if they are one, spell them alike in the input"
+            )
+            return

@@ -86,6 +86,19 @@ def test_blank_lines_are_no_loss_and_a_fault_in_the_report_fails_no_build(tmp_pa
     )
 
 
+def test_labels_that_are_spelt_two_ways_are_told_and_stay_apart(tmp_path, lengthwise):
+    rows = ["text,mood,place,size", "a,POS,caf\u00e9,s", "b,pos,cafe\u0301,m", "c,neg,cafe,l"]
+    write_files(tmp_path, {"a.csv": lines(rows)})
+    flags = ["--text=text", "--label=mood", "--label=place", "--label=size"]
+    told = lengthwise("build", "a.csv", "-o", "out", *flags, cwd=tmp_path).stderr
+    assert re.findall(r"warning: (.*), which differ only", told) == [
+        "mood has 'POS' and 'pos'",
+        "place has 'cafe\u0301' and 'caf\u00e9'",
+    ]
+    batches = listed(load(tmp_path / "out").batches(batch_size=3))
+    assert sorted(real(batches, "mood")) == sorted(real(batches, "place")) == [0, 1, 2]
+
+
 def test_damage_is_in_the_log_of_verify(untidy, tmp_path, lengthwise):
     out = shutil.copytree(untidy[0] / "out", tmp_path / "out")
     os.remove(shard := inspect(out)["splits"]["train"]["buckets"][0]["files"][0])
