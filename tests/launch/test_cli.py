@@ -97,6 +97,7 @@ def test_a_fault_is_one_sentence_and_touches_nothing(tmp_path, lengthwise, args,
     ("names", "warned"),
     [("a.jsonl notes.md", "notes.md"), ("a.jsonl.1", "a.jsonl.1"), ("a.txt README.md", None)],
 )
+@pytest.mark.slow
 def test_a_file_that_may_not_be_meant_as_plain_text_gets_a_warning(built, names, warned):
     out = built(dict.fromkeys(names.split(), '{"text": "a b"}\n'))
     told = "".join(warnings.warnings_of(open_version(str(out))))
@@ -110,6 +111,7 @@ def test_the_demo_builds_and_reads(tmp_path, lengthwise):
     assert sum(support.stored_ids(tmp_path / "lengthwise-demo").values()) > 1000
 
 
+@pytest.mark.slow
 def test_a_program_that_builds_exits_cleanly_beside_modules_of_our_names(tmp_path):
     program = "from lengthwise.pipeline import *\nprint(build(Spec(inputs='a.txt', output='out')))"
     theirs = dict.fromkeys(["pipeline.py", "transforms.py", "dataset.py"], "raise SystemExit(9)")

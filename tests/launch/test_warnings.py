@@ -72,6 +72,7 @@ def test_the_advice_keeps_every_value(untidy, lengthwise):
     assert corpus.transform({"time": TIMES[:2]})["time"].numpy().tolist() == TIMES[:2]
 
 
+@pytest.mark.slow
 def test_blank_lines_are_no_loss_and_a_fault_in_the_report_fails_no_build(tmp_path, lengthwise):
     broken = shutil.copytree(resources.files("chartkick"), tmp_path / "packages/chartkick")
     shutil.rmtree(broken / "django")
@@ -105,6 +106,7 @@ def test_damage_is_in_the_log_of_verify(untidy, tmp_path, lengthwise):
     assert lengthwise("verify", out, status=1).stdout == f"{shard} is missing.\n"
 
 
+@pytest.mark.slow
 def test_a_native_crash_is_told(tmp_path):
     write_files(tmp_path, {"a.txt": lines(sentences(100))})
     command = [Path(sys.executable).with_name("lengthwise"), "build", "a.txt", "-o", "out"]

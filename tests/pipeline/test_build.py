@@ -106,6 +106,7 @@ def test_standard_tools_open_a_moved_dataset(built, tmp_path):
 
 
 @pytest.mark.usefixtures("small_units")
+@pytest.mark.slow
 def test_any_number_of_workers_gives_the_same_bytes_and_another_seed_does_not(tmp_path):
     write_files(tmp_path / "in", FILES)
     for name, workers, seed in (("one", 1, 0), ("three", 3, 0), ("reseeded", 2, 1)):

@@ -134,6 +134,7 @@ def test_a_killed_build_blocks_nothing(spec, phase):
     assert_whole(spec.output, 2 if phase == "publish" else 1)
 
 
+@pytest.mark.slow
 def test_the_next_run_clears_away_a_killed_runs_scratch_folder(spec, tmp_path):
     write_files(spare := tmp_path / "spare", {"mine.txt": "kept"})
     killed = signalled(spec, signal.SIGKILL, "write", f"--scratch={spare}")
@@ -143,6 +144,7 @@ def test_the_next_run_clears_away_a_killed_runs_scratch_folder(spec, tmp_path):
     assert [path.name for path in spare.iterdir()] == ["mine.txt"]
 
 
+@pytest.mark.slow
 def test_ctrl_c(spec):
     done = signalled(spec, signal.SIGINT, "transform")
     assert (done.returncode, done.stderr.splitlines()[-1][:12]) == (1, "Interrupted.")

@@ -166,6 +166,7 @@ def test_the_summary_the_report_and_inspect_tell_of_rows(pairs, capsys):
         assert (values["frames"], values["time"]) == (record["frames"], record["time"])
 
 
+@pytest.mark.slow
 def test_a_refresh_packs_only_what_it_writes(pairs, tmp_path):
     out = shutil.copytree(pairs[0] / "out", tmp_path / "out")
     before = inspect(out)["splits"]["train"]["buckets"][0]["files"]
@@ -227,6 +228,7 @@ def test_concat_fills_every_row_but_the_last(built):
         load(out).stream(__file__, batch_size=1)
 
 
+@pytest.mark.slow
 def test_a_real_build_is_within_two_rows_of_its_plan(shared_data, tmp_path, lengthwise):
     histogram = shared_data / "histograms" / "gsm8k-gpt2.csv"
     plan = json.loads(lengthwise("plan", histogram, "--pack", 512, "--json").stdout)

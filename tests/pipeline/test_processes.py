@@ -66,6 +66,7 @@ def test_a_large_corpus_gets_processes_on_loopback_and_the_same_bytes(
     assert not any(map(psutil.pid_exists, children))
 
 
+@pytest.mark.slow
 def test_a_fault_in_the_input_is_one_sentence(tmp_path):
     cut = gzip.compress(lines(sentences(6000, prefix="w" * 200)).encode())[:-100]
     launcher = start(tmp_path, {"cut.txt.gz": cut})

@@ -18,6 +18,7 @@ def out(built, tmp_path):
     return str(shutil.copytree(built({"a.txt": lines(sentences(50))}), tmp_path / "out"))
 
 
+@pytest.mark.slow
 def test_commands_with_nothing_to_do_leave_a_running_build_alone(out, before_write):
     def intrude(path):
         if path.endswith("version/manifest.json"):

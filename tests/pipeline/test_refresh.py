@@ -213,6 +213,7 @@ def test_new_labels_are_appended(tmp_path):
     assert spaced["kind"].numpy().tolist() == [1, 2]
 
 
+@pytest.mark.slow
 def test_limits_stop_the_publication(tmp_path):
     corpus = Corpus(tmp_path, {"a.txt": "a\n" * 60, "b.txt": "b\n" * 40})
     (corpus.folder / "a.txt").unlink()
@@ -326,6 +327,7 @@ def test_a_gap_in_the_input_is_never_published_and_an_old_one_is_mended(tmp_path
     assert stored_ids(corpus.out, "valid").total() == 3000
 
 
+@pytest.mark.slow
 def test_an_edit_that_keeps_size_and_time_is_named_once_the_file_is_read(tmp_path):
     corpus = Corpus(tmp_path, {"a.txt": "a b\nb\n", "b.txt": "c\n" * 100})
     before = (corpus.folder / "a.txt").stat()

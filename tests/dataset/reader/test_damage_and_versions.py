@@ -53,6 +53,7 @@ def test_a_shard_harmed_during_the_run_is_named(copy, shard, harm):
         listed(dataset)
 
 
+@pytest.mark.slow
 def test_a_newer_version_disturbs_neither_a_running_reader_nor_a_pinned_one(large, tmp_path):
     out = shutil.copytree(large.path, tmp_path / "out")
     corpus, options = load(out), {"batch_size": 2000, "epochs": 2}
