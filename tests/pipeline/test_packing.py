@@ -228,7 +228,6 @@ def test_concat_fills_every_row_but_the_last(built):
         load(out).stream(__file__, batch_size=1)
 
 
-@pytest.mark.slow
 def test_a_real_build_is_within_two_rows_of_its_plan(shared_data, tmp_path, lengthwise):
     histogram = shared_data / "histograms" / "gsm8k-gpt2.csv"
     plan = json.loads(lengthwise("plan", histogram, "--pack", 512, "--json").stdout)

@@ -25,7 +25,6 @@ def other(small, lengthwise, tmp_path_factory):
     return small._replace(path=str(folder / "out"), texts=texts)
 
 
-@pytest.mark.slow
 def test_like_takes_the_fields_the_ids_and_the_shapes(small, other):
     assert vocabulary(other.path) == vocabulary(small.path)
     assert load(other.path).shapes == load(small.path).shapes
