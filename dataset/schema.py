@@ -7,8 +7,11 @@ from lengthwise.dataset.stored import Frozen
 TRAIN = "train"
 EXAMPLE_MASK = "example_mask"
 CORPUS_INDEX = "corpus_index"
-MASKED_LANGUAGE_MODEL, EMBEDDING = "masked_language_model", "embedding"
+MASKED_LANGUAGE_MODEL, SPAN_CORRUPTION = "masked_language_model", "span_corruption"
+EMBEDDING = "embedding"
 """The readers know these tasks by their names."""
+MASKED_TASKS = (MASKED_LANGUAGE_MODEL, SPAN_CORRUPTION)
+"""In these tasks, a model learns to restore the tokens that the reader hides."""
 IGNORED = -100
 """A loss leaves out the tokens that have this target."""
 
@@ -70,6 +73,8 @@ class Feature(Frozen):
     padding: int = 0
     rate: int | None = None
     """A sound has this many samples in a second. The length of a `size` is its value times this."""
+    start: int | None = None
+    """A decoder starts this sequence from this id, which the rows do not hold."""
 
     @property
     def is_sequence(self) -> bool:
@@ -100,6 +105,18 @@ class MaskingIds(Frozen):
     vocab_size: int
 
 
+class SpanIds(Frozen):
+    """A reader needs these ids of a tokenizer like T5's to corrupt spans."""
+
+    sentinel_ids: tuple[int, ...]
+    """These take the places of an example's spans, in this order."""
+    marker_ids: tuple[int, ...]
+    """These are in no span."""
+    start_id: int
+    end_id: int
+    """The decoder starts from `start_id`, and its targets end with this."""
+
+
 class Schema(Frozen):
     task: str
     """The task says what the data is for, such as `chat` or `classification`."""
@@ -115,6 +132,8 @@ class Schema(Frozen):
     length_multiple: int
     masking: MaskingIds | None = None
     """It is set if the first sequence has the ids of an encoder, whatever the task."""
+    spans: SpanIds | None = None
+    """It is set if the first sequence has the ids of a model like T5, whatever the task."""
 
     @property
     def timed(self) -> Feature | None:

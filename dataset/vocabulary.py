@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from lengthwise.dataset.schema import MaskingIds
+from lengthwise.dataset.schema import MaskingIds, SpanIds
 from lengthwise.dataset.stored import Frozen, StoredFile
 
 ESCAPES = (("%", "%25"), ("\n", "%0A"), ("\r", "%0D"))
@@ -17,6 +17,7 @@ ASSETS = f"{MODEL}/assets"
 
 WordSpaces = Literal["between", "all", "none"]
 """This says which tagged words get a space before them: all but the first, all, or none."""
+ModelKind = Literal["encoder", "decoder", "encoder_decoder", "unknown"]
 
 
 class Vocabulary(Frozen):
@@ -42,8 +43,14 @@ class Vocabulary(Frozen):
     """This is the `pair_template` that the tokenizer itself defines, if any."""
     masking: MaskingIds | None = None
     """It is set only for the tokenizer of an encoder, such as BERT."""
+    spans: SpanIds | None = None
+    """It is set only for a tokenizer that has sentinels, as T5's does."""
+    model_kind: ModelKind | None = None
+    """A model's tokenizer is for this kind of model. Formats 1 to 3 did not record it."""
+    decoder_start: int | None = None
+    """An encoder-decoder generates from this id, if its files say so."""
     max_length: int | None = None
-    """The encoder takes at most this many tokens, if its files say so."""
+    """The model takes at most this many tokens, if its files say so."""
     assets: tuple[str, ...] = ()
     """These files are in Hugging Face's format, and are beside the vocabulary's own file."""
     unsupported_in_graph_reason: str | None = Field(default=None, alias="outside")

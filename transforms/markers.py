@@ -16,12 +16,32 @@ def markers_of(vocabulary: Vocabulary, spec: Spec) -> tuple[tuple[int, ...], tup
     return before if spec.bos else (), after if spec.eos else ()
 
 
+def start_of(
+    field: Field, fields: Sequence[Field], vocabulary: Vocabulary | None, spec: Spec
+) -> int | None:
+    """Returns the id that a reader must put before a text for a decoder to predict all of it.
+
+    Only a text that is predicted from another sequence has one, and only if it does not start with
+    that id already.
+    """
+    if field.kind not in ("text", "bytes") or sum(other.is_sequence for other in fields) < 2:
+        return None
+    if vocabulary is None:
+        return 0  # Bytes have no markers, and this is their padding.
+    before, _ = markers_of(vocabulary, spec)
+    ids = vocabulary.decoder_start, *before, vocabulary.bos, vocabulary.eos, vocabulary.pad
+    start = next((id_ for id_ in ids if id_ is not None), 0)
+    return None if start in before[:1] else start
+
+
 def marks_windows(vocabulary: Vocabulary | None) -> bool:
     """Returns whether each window of a split text gets the markers, as an encoder needs.
 
     A dataset of format 2 has no `opening`, and keeps its windows as they were.
     """
-    return bool(vocabulary and vocabulary.masking and vocabulary.opening is not None)
+    if vocabulary is None or vocabulary.opening is None:
+        return False
+    return bool(vocabulary.masking or vocabulary.spans)
 
 
 def with_default_markers(
