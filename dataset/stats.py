@@ -13,12 +13,12 @@ Key = TypeVar("Key", int, str)
 SAMPLES_PER_REASON = 3
 UNDECODABLE = "undecodable"
 """Only the second pass can tell that a sound is damaged, so the plan has counted its record."""
-NEAR_DUPLICATE, CONTAMINATED = "near_duplicate", "contaminated"
+DUPLICATE, NEAR_DUPLICATE, CONTAMINATED = "duplicate", "near_duplicate", "contaminated"
 OTHER_VALUES = "duplicates_with_other_values"
 """This counter has the exact duplicates whose kept values differ from those of the first copy."""
 HITS = "contaminated by "
 """A counter with this prefix has the training records that matched the test file which follows."""
-_CHOSEN_IN_FORMAT_2 = ("holdout", "duplicate")
+_CHOSEN_IN_FORMAT_2 = ("holdout", DUPLICATE)
 _BY_LENGTH = ("short", "ratio")
 _WELL_FORMED = ("empty", "overlong", "no_target")
 
