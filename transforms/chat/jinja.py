@@ -4,9 +4,10 @@ import json
 from typing import Any, NoReturn
 
 import jinja2
-from jinja2 import ext, nodes, parser, sandbox
+from jinja2 import ext, nodes, parser
 
 from lengthwise.dataset.errors import InputError
+from lengthwise.transforms.sandbox import BoundedSandbox
 
 
 class _Generation(ext.Extension):
@@ -25,10 +26,12 @@ class _Generation(ext.Extension):
 
 
 def compile_template(source: str) -> jinja2.Template:
-    environment = sandbox.ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, ext.loopcontrols]
+    environment = BoundedSandbox(
+        {"tojson": _to_json},
+        trim_blocks=True,
+        lstrip_blocks=True,
+        extensions=[_Generation, ext.loopcontrols],
     )
-    environment.filters["tojson"] = _to_json
     environment.globals |= {"raise_exception": _raise, "_generation": ("", "")}
     try:
         return environment.from_string(source)
