@@ -11,7 +11,14 @@ from lengthwise.dataset import checksums, storage
 from lengthwise.dataset.encoders import SCORE_NAMES, are_embedding_names, with_encoder
 from lengthwise.dataset.manifest import Manifest, ShardGroup, max_segments_of
 from lengthwise.dataset.plan import Plan
-from lengthwise.dataset.schema import EMBEDDING, IGNORED, MASKED_LANGUAGE_MODEL, Feature, Schema
+from lengthwise.dataset.schema import (
+    EMBEDDING,
+    IGNORED,
+    MASKED_LANGUAGE_MODEL,
+    TRAIN,
+    Feature,
+    Schema,
+)
 from lengthwise.dataset.stats import RecordStats
 from lengthwise.dataset.stored import StoredFile
 from lengthwise.dataset.vocabulary import ASSETS, Vocabulary
@@ -67,6 +74,19 @@ _KINDS = {
 }
 """Each kind of field but `keep` maps to its key's suffix, role, encoding and dtype."""
 _UNESCAPED = ("words", "whitespace", "wordpiece")
+
+
+def with_implied_options(manifest: Manifest) -> Manifest:
+    """Replaces two defaults of format 2, which a later version may have inherited, where today they
+    would say something else: that no name gives a split, and that a table has no header."""
+    options = dict(manifest.options)
+    entries = (*options.get("split", ()), *options.get("holdout", ()))
+    named = {TRAIN, *(entry.partition("=")[0].partition(".")[0] for entry in entries)}
+    if not named.issuperset(manifest.splits):
+        options["split_by_name"] = True
+    if options.get("header") is False and not options.get("columns"):
+        options["header"] = None
+    return manifest.model_copy(update={"options": options})
 
 
 def completed(content: dict[str, Any], folder: str) -> Manifest:

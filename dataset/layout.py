@@ -116,11 +116,13 @@ def read_manifest(root: str, path: str) -> Version:
         data = storage.read(path)
         if (number := _FormatHeader.model_validate_json(data).format_version) == 1:
             content = json.loads(data)
-            return Version(root, format2.completed(format1.as_format_2(content), folder), content)
+            manifest = format2.completed(format1.as_format_2(content), folder)
+            return Version(root, format2.with_implied_options(manifest), content)
         if number == 2:
-            return Version(root, format2.completed(json.loads(data), folder))
+            manifest = format2.completed(json.loads(data), folder)
+            return Version(root, format2.with_implied_options(manifest))
         if number <= FORMAT_VERSION:
-            return Version(root, Manifest.model_validate_json(data))
+            return Version(root, format2.with_implied_options(Manifest.model_validate_json(data)))
     except (ValueError, LookupError, TypeError) as error:
         raise DamagedError(f"{path} is damaged: it is not a Lengthwise manifest.") from error
     raise InputError(

@@ -24,7 +24,7 @@ def with_media_columns(spec: Spec, sources: Sequence[Source]) -> Spec:
     """Completes `--audio` and `--bucket-by`, and stops if a manifest was given neither."""
     fields = fields_of(spec)
     is_timed = fields[0].kind in ("audio", "size")
-    is_decided = spec.bucket_by or spec.pack or spec.input_rules == 1 or fields[0].kind == "vectors"
+    is_decided = spec.bucket_by or spec.pack or fields[0].kind == "vectors"
     if (is_decided and not is_timed) or not (records := _first_records(sources[0], fields)):
         return spec
     media = [name for name in records[0] if all(is_media(each.get(name)) for each in records[:5])]

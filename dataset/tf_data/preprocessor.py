@@ -13,6 +13,7 @@ import tensorflow as tf
 from lengthwise.dataset.arguments import BatchOptions, OrderOptions
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.layout import Version
+from lengthwise.dataset.schema import TRAIN
 from lengthwise.dataset.tf_data.columns import Parser, parse
 
 
@@ -25,7 +26,12 @@ class Preprocessor(Protocol):
     def decode(self, ids: Any, field: str, stop_at_end: bool) -> Any: ...
 
     def stream(
-        self, files: Any, batching: BatchOptions, options: OrderOptions, next_token: str | None
+        self,
+        files: Any,
+        batching: BatchOptions,
+        options: OrderOptions,
+        next_token: str | None,
+        split: str = TRAIN,
     ) -> tf.data.Dataset: ...
 
     def raw_parser(self) -> Parser:

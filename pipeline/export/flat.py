@@ -2,6 +2,8 @@
 
 import os
 import struct
+import threading
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,6 +15,7 @@ from lengthwise.dataset.schema import TRAIN, Feature
 from lengthwise.pipeline.export.targets import Request
 from lengthwise.pipeline.inspection.documents import Documents, check_has_rows, in_parallel
 from lengthwise.pipeline.inspection.shards import ShardReader
+from lengthwise.transforms.markers import markers_of
 from lengthwise.transforms.spec import stored_spec
 
 _MEGATRON_HEADER = struct.Struct("<9sQBQQ")
@@ -22,7 +25,8 @@ _MEGATRON_TYPES = {"uint16": 8, "int32": 4}
 
 def export_bin(request: Request) -> str:
     dtype = "uint16" if _is_small(request.version) else "uint32"
-    return _described(request, _write_ids(request, request.path, dtype), dtype)
+    boundaries = _Boundaries(request.version)
+    return _described(request, _write_ids(request, request.path, dtype, boundaries.check), dtype)
 
 
 def export_megatron(request: Request) -> str:
@@ -41,7 +45,46 @@ def export_megatron(request: Request) -> str:
             file.write(np.arange(documents, documents + len(lengths), dtype="<i8").tobytes())
             documents += len(lengths)
         file.write(struct.pack("<q", count))
-    return _described(request, by_group, dtype)
+    ending = "" if stored_spec(request.version.manifest).eos else " with no end markers added,"
+    return _described(request, by_group, dtype) + ending
+
+
+class _Boundaries:
+    """A file with no index needs one id that ends every document, or one that starts each.
+
+    With no vocabulary to say which ids are markers, that id must stand nowhere else.
+    """
+
+    def __init__(self, version: Version) -> None:
+        self._root, self._lock = version.root, threading.Lock()
+        self._markers: set[tuple[str, int]] | None = None
+        self._is_known = False
+        if vocabulary := version.manifest.vocabulary(_sequence_of(version).name):
+            before, after = markers_of(vocabulary, stored_spec(version.manifest))
+            self._markers = {("start", id_) for id_ in before[:1]} | {
+                ("end", i) for i in after[-1:]
+            }
+            self._is_known = True
+
+    def check(self, ids: Any, edges: Any) -> None:
+        """Takes some of the documents, each of which lies between two of the `edges`."""
+        starts, ends = (edge[np.diff(edges) > 0] for edge in (edges[:-1], edges[1:]))
+        if not len(starts):
+            return
+        found = {
+            (side, int(outer[0]))
+            for side, outer in (("start", ids[starts]), ("end", ids[ends - 1]))
+            if np.all(outer == outer[0])
+            and (self._is_known or np.count_nonzero(ids == outer[0]) == len(outer))
+        }
+        with self._lock:
+            self._markers = found if self._markers is None else self._markers & found
+        if not self._markers:
+            raise InputError(
+                f"Not every document of {self._root} has an end marker, so a flat file would run "
+                "them together. Build it with --eos, or export it --to megatron or --to parquet, "
+                "which record where each document ends."
+            )
 
 
 def _sequence_of(version: Version) -> Feature:
@@ -63,13 +106,18 @@ def _is_small(version: Version) -> bool:
     return vocabulary.size <= 1 << 16 if vocabulary else feature.encoding == "bytes"
 
 
-def _write_ids(request: Request, path: str, dtype: str) -> list[Any]:
+def _write_ids(
+    request: Request, path: str, dtype: str, check: Callable[[Any, Any], None] | None = None
+) -> list[Any]:
     """Returns the lengths of each group's documents."""
     version, split = request.version, request.split or TRAIN
     reader, key, by_group, before = ShardReader(version), _sequence_of(version).key, [], 0
 
     def write(documents: Documents, chunk: range) -> None:
-        ids = documents.read(chunk)[key].values.to_numpy().astype(dtype)
+        column = documents.read(chunk)[key]
+        ids = column.values.to_numpy().astype(dtype)
+        if check:
+            check(ids, column.offsets.to_numpy())
         with open(path, "r+b") as file:
             file.seek((before + int(documents.offsets[chunk.start])) * ids.itemsize)
             file.write(ids)
@@ -84,7 +132,6 @@ def _write_ids(request: Request, path: str, dtype: str) -> list[Any]:
 
 
 def _described(request: Request, by_group: list[Any], dtype: str) -> str:
-    tokens, spec = sum(int(each.sum()) for each in by_group), stored_spec(request.version.manifest)
-    ending = "" if spec.eos else " with no end markers"
-    documents = f"{sum(map(len, by_group)):,} documents of {request.split or TRAIN}{ending}"
+    tokens = sum(int(each.sum()) for each in by_group)
+    documents = f"{sum(map(len, by_group)):,} documents of {request.split or TRAIN}"
     return f"{documents}, as {tokens:,} {dtype} ids,"

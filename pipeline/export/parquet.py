@@ -1,7 +1,9 @@
 """Exports Parquet files with a row for each document, under the names that transformers uses."""
 
+import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -21,7 +23,10 @@ def export(request: Request) -> str:
     version, counts = request.version, dict[str, int]()
     check_has_rows(version)
     reader, files = ShardReader(version), 0
+    groups = [g for g in version.manifest.groups if g.shards and request.split in (None, g.split)]
+    names = _split_names(group.split for group in groups)
     os.mkdir(request.path)
+    _declare_splits(request.path, names.values())
 
     def write(documents: Documents, split: str, numbered: tuple[int, range]) -> None:
         number, chunk = numbered
@@ -35,14 +40,39 @@ def export(request: Request) -> str:
         path = os.path.join(request.path, f"{split}-{number:05d}.parquet")
         pq.write_table(pa.table(columns), path, rows, compression="zstd", use_dictionary=False)
 
-    for group in version.manifest.groups:
-        if group.shards and request.split in (None, group.split):
-            documents = Documents(reader, version, group, request.scratch)
-            chunks = list(enumerate(documents.chunks(), files))
-            list(in_parallel(partial(write, documents, group.split), chunks))
-            counts[group.split] = counts.get(group.split, 0) + len(documents.offsets) - 1
-            files += len(chunks)
-    return ", ".join(f"{count:,} documents of {split}" for split, count in counts.items())
+    for group in groups:
+        documents, name = Documents(reader, version, group, request.scratch), names[group.split]
+        chunks = list(enumerate(documents.chunks(), files))
+        list(in_parallel(partial(write, documents, name), chunks))
+        counts[group.split] = counts.get(group.split, 0) + len(documents.offsets) - 1
+        files += len(chunks)
+    return ", ".join(
+        f"{count:,} documents of {split}" + f" (as {names[split]})" * (names[split] != split)
+        for split, count in counts.items()
+    )
+
+
+def _split_names(splits: Iterable[str]) -> dict[str, str]:
+    """Returns each split's name for `datasets`, which allows no hyphen and reserves `all`."""
+    names: dict[str, str] = {}
+    for split in dict.fromkeys(splits):
+        name = re.sub(r"\W", "_", split) + "_" * (split.lower() == "all")
+        if name in names.values():
+            raise InputError(
+                f"`datasets` can only call two of the splits {name}: export each with --split."
+            )
+        names[split] = name
+    return names
+
+
+def _declare_splits(folder: str, names: Iterable[str]) -> None:
+    """Without this, `datasets` guesses from keywords, and so merges some splits and skips others.
+
+    It is no README.md, because readers of a folder of Parquet files skip only hidden files.
+    """
+    files = [{"split": name, "path": f"{name}-*.parquet"} for name in names]
+    with open(os.path.join(folder, ".huggingface.yaml"), "w") as file:  # JSON is YAML too.
+        json.dump({"configs": [{"config_name": "default", "data_files": files}]}, file, indent=2)
 
 
 def _named(schema: Schema, columns: dict[str, pa.Array]) -> Iterator[tuple[str, pa.Array]]:

@@ -64,7 +64,7 @@ def test_the_advice_keeps_every_value(untidy, lengthwise):
     ]
     for valid in (
         load(folder / "out", "valid").batches(batch_size=1),
-        corpus.stream(folder / "valid.csv", batch_size=1),
+        load(folder / "out", "valid").stream(folder / "valid.csv", batch_size=1),
     ):
         assert real(listed(valid), "time") == [1700000000.25]
     assert corpus.transform({"time": TIMES[:2]})["time"].numpy().tolist() == TIMES[:2]

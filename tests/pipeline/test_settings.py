@@ -25,6 +25,15 @@ def test_format_2_has_the_defaults_of_its_release():
     assert released.items() <= version.manifest.options.items()
 
 
+def test_an_old_dataset_keeps_the_splits_that_names_gave_and_its_tables_headers(tmp_path):
+    old = shutil.copytree(FIXTURES / "format-2-buckets", tmp_path / "old")
+    assert open_version(str(old)).manifest.options["header"] is None
+    manifest = json.loads((path := old / "versions/000002/manifest.json").read_text())
+    manifest["options"] |= {"split": [], "holdout": []}
+    path.write_text(json.dumps(manifest))
+    assert open_version(str(old)).manifest.options["split_by_name"]
+
+
 @pytest.mark.parametrize("way", ["refresh", "like"])
 def test_an_old_dataset_makes_the_same_examples_as_it_did(tmp_path, way):
     old = shutil.copytree(FIXTURES / "format-2-defaults", tmp_path / "old")

@@ -111,7 +111,7 @@ def test_steps_with_splits_a_models_tokenizer_packing_and_stream(tmp_path):
     train, valid, test = (numbers(Loader(out, s, batch_size=4)) for s in ("train", "valid", "test"))
     assert valid
     assert sorted(train + valid) + test == [n for n in range(120) if n % 3]
-    streamed = load(out).stream(tmp_path / "in/test.jsonl", batch_size=4)
+    streamed = load(out, "test").stream(tmp_path / "in/test.jsonl", batch_size=4)
     assert numbers(streamed.as_numpy_iterator()) == test
 
 

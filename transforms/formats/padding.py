@@ -31,7 +31,7 @@ def with_masks(fields: Sequence[Field], spec: Spec) -> tuple[Field, ...]:
     def mask_of(field: Field) -> str | None:
         if field.kind in ("tags", "targets"):
             field = fields[0]
-        if field.kind != "ids" or spec.input_rules == 1:
+        if field.kind != "ids":
             return None
         if _IDS in field.path:
             mask = field.path.replace(_IDS, _MASK)

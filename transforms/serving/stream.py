@@ -3,14 +3,13 @@
 import itertools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
-from pydantic import TypeAdapter
 
-from lengthwise.dataset import storage
 from lengthwise.dataset.arguments import BatchOptions, OrderOptions
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.layout import Version
@@ -24,15 +23,18 @@ from lengthwise.transforms.accounting import Accountant
 from lengthwise.transforms.fields.field import with_example_id
 from lengthwise.transforms.formats import reading
 from lengthwise.transforms.formats.content.pieces import Piece, whole
-from lengthwise.transforms.formats.files.sources import Source, list_sources
+from lengthwise.transforms.formats.files.sources import Source
 from lengthwise.transforms.planning.buckets.options import packs_whole
 from lengthwise.transforms.rejects import check_rejects, nothing_usable
 from lengthwise.transforms.rows import packed, row_types
 from lengthwise.transforms.serving.graphs import Graphs
 from lengthwise.transforms.serving.pools import ShufflePool, StreamBucket, StreamBuckets
-from lengthwise.transforms.spec import Spec, Strings, anchored
+from lengthwise.transforms.serving.stream_input import sources_to_stream
+from lengthwise.transforms.spec import finds_duplicates, holdouts_of
 from lengthwise.transforms.steps import chain
+from lengthwise.transforms.steps.step import Context
 from lengthwise.transforms.tensors import tensor_spec
+from lengthwise.transforms.user_code import read_code
 
 _log = logging.getLogger("lengthwise.dataset")
 
@@ -49,6 +51,7 @@ def stream_batches(
     batching: BatchOptions,
     options: OrderOptions,
     next_token: str | None,
+    split: str,
 ) -> tf.data.Dataset:
     manifest, spec = version.manifest, graphs.context.spec
     if spec.filter or spec.map:
@@ -56,13 +59,21 @@ def stream_batches(
             f"{version.root} was built with --filter or --map, and reading a dataset never runs "
             "its code, so build these files with --like and the same functions."
         )
+    if finds_duplicates(spec) or (spec.decontaminate and split == TRAIN):
+        raise InputError(
+            f"{version.root} was built with --dedup, --near-dedup or --decontaminate, and `stream` "
+            "would give the records that those left out. Read it with `batches`, and add new "
+            "files with `lengthwise refresh`."
+        )
     if version.schema.timed:
         raise InputError("`stream` reads no audio and takes no --bucket-by, so build these files.")
     if manifest.plan.packed and not packs_whole(spec):
         raise InputError(
             "`stream` packs whole examples only, so build these files to concatenate them."
         )
-    sources = _sources(spec, files)
+    sources = sources_to_stream(version, spec, split, files)
+    is_shared = spec.holdout and split in (TRAIN, *holdouts_of(spec))
+    choosing = replace(graphs.context, holdout=split if is_shared else None, code=read_code(spec))
     probing.probe(spec, sources)
     buckets = StreamBuckets(manifest, batching)
     fields = with_example_id(graphs.context.fields, spec)
@@ -82,7 +93,7 @@ def stream_batches(
     def generate() -> Iterator[tuple[Any, ...]]:
         for epoch in itertools.islice(itertools.count(), options.epochs):
             random = np.random.default_rng([options.seed, epoch]) if options.shuffle else None
-            for bucket, records in _epoch(version, graphs, sources, buckets, random):
+            for bucket, records in _epoch(version, graphs, choosing, sources, buckets, random):
                 yield {key: _arrays(records[key]) for key in specs}, epoch, len(records), *bucket
 
     def collate(arrays: Mapping[str, Any], epoch: tf.Tensor, *bucket: tf.Tensor) -> Batch:
@@ -102,21 +113,10 @@ def stream_batches(
     return tf.autograph.experimental.do_not_convert(build)()
 
 
-def _sources(spec: Spec, files: Any) -> list[Source]:
-    """Lists the input files as a build with the dataset's options would."""
-    entries = TypeAdapter(Strings).validate_python(files)
-    option = "parallel" if isinstance(files, Mapping) else "inputs"
-    if not set(map(storage.absolute, entries)) & set(spec.inputs):
-        spec = spec.model_copy(update={"subset": None})  # It names a config of the build's input.
-    if option == "inputs" and all(storage.kind(entry) == "file" for entry in entries):
-        spec = spec.model_copy(update={"split_by_name": False})  # Each was asked for by name.
-    spec = spec.model_copy(update={"inputs": (), "parallel": (), "split": (), option: entries})
-    return [source for source in list_sources(anchored(spec)) if source.split == TRAIN]
-
-
 def _epoch(
     version: Version,
     graphs: Graphs,
+    choosing: Context,
     sources: Sequence[Source],
     buckets: StreamBuckets,
     random: np.random.Generator | None,
@@ -125,7 +125,7 @@ def _epoch(
     pool, pooled_bytes, reported = ShufflePool(buckets, random), 0, set[str]()
     accountant = Accountant(spec, context.fields, manifest.vocabularies)
     fields = with_example_id(context.fields, spec)
-    batches = (b for pieces in _pieces(sources, random) for b in chain.chosen(pieces, context))
+    batches = (b for pieces in _pieces(sources, random) for b in chain.chosen(pieces, choosing))
     finished = chain.finished(batches, context)
     for batch, examples in accountant.examples(finished, graphs.after_steps):
         overlong.check_stats(spec, manifest.plan.fields, accountant.stats)

@@ -190,10 +190,3 @@ def test_an_older_card_has_a_folder_for_each_config(found):
     assert list(found({"README.md": card, "no/a.csv": "text\n"})) == ["no/a.csv"]
     with pytest.raises(InputError, match="--subset en"):
         found({"en/a.csv": "text\n"})
-
-
-def test_an_older_dataset_keeps_its_files_and_splits(found):
-    files = dict.fromkeys([*CONFIGS.split(), "test.csv", "notes.txt", "a.c"], "x")
-    sources = found(files | {"README.md": CARD}, input_rules=1, split_by_name=False, header=False)
-    assert formats(sources) == {name: "csv" if ".csv" in name else "text" for name in files}
-    assert {(source.split, source.dialect) for source in sources.values()} == {("train", None)}

@@ -88,8 +88,7 @@ def test_an_object_that_could_be_one_example_or_many_stops(load, save):
     with pytest.raises(InputError, match=r"--format json-columns.*--format jsonl"):
         load(path)
     assert load(path, format="json-columns")["text"] == [text.encode() for text in TEXTS]
-    for options in ({"format": "jsonl"}, {"input_rules": 1}):
-        assert load(path, **options)["text"] == [" ".join(TEXTS).encode()]
+    assert load(path, format="jsonl")["text"] == [" ".join(TEXTS).encode()]
     uneven = save("a.json", json.dumps({"text": TEXTS, "n": [1]}))
     with pytest.raises(InputError, match="text has 3 values and n has 1"):
         load(uneven, keep="n", format="json-columns")

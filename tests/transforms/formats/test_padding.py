@@ -79,10 +79,12 @@ def test_each_field_of_ids_has_the_mask_of_its_name(load, save):
     assert result.rows == [{"labels": [3, 4], "a": [1], "b": [2]}]
 
 
-@pytest.mark.parametrize("options", [{"targets": "mask=attention_mask"}, {"input_rules": 1}])
-def test_the_padding_stays_if_the_mask_is_a_field_or_the_dataset_is_older(load, tmp_path, options):
+def test_the_padding_stays_if_the_mask_is_a_field(load, tmp_path):
     WRITERS["a.parquet"](path := tmp_path / "a.parquet")
-    assert load(path, ids="input=input_ids", **options)["input"] == COLUMNS["input_ids"]
+    assert (
+        load(path, ids="input=input_ids", targets="mask=attention_mask")["input"]
+        == COLUMNS["input_ids"]
+    )
 
 
 def test_records_in_memory_lose_their_padding_too():

@@ -130,5 +130,17 @@ def test_aligned_files_of_another_split_are_not_in_train(listed):
     assert names(found) == ["a.x", "dev.x"]
 
 
-def test_train_can_be_its_own_validation_split(listed):
-    assert [source.split for source in listed("a", "a", split="valid=a")] == ["train", "valid"]
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"inputs": ["a"], "split": "valid=a"},
+        {"inputs": ["a", "b"], "split": ["valid=a", "test=b"]},
+        {"inputs": ["?"], "split": "valid=[ab]"},
+        {"parallel": ["x=a", "y=b"], "split": ["dev.x=a", "dev.y=b"]},
+        {"parallel": ["x=a", "y=b"], "split": ["dev.x=b", "dev.y=a"]},
+    ],
+    ids=str,
+)
+def test_a_split_that_names_every_input_file_stops(listed, options):
+    with pytest.raises(InputError, match=r"--split names every input file.*--holdout"):
+        listed("a b", *options.pop("inputs", ()), **options)

@@ -184,7 +184,6 @@ def test_a_whole_tsv_either_quotes_or_does_not(load, save, size):
     for path in (typed, save("b.tsv", text.getvalue())):
         result = load(path, text=["en", "de"], piece_bytes=size)
         assert [(row["en"].decode(), row["de"].decode()) for row in result.rows] == rows
-    assert load(typed, text="de", input_rules=1)["de"][500] == b'Geh!"Nein.'
 
 
 BODY = '"Dull, and long",0\nA joy to read,1\nNot for me,0\nRead it twice,1\n'

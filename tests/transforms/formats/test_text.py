@@ -179,8 +179,7 @@ def test_columns_under_a_name_for_plain_text_stop_in_any_file(load, tmp_path, na
     (path := tmp_path / name).write_text(data)
     with pytest.raises(InputError, match=f"{name} .*--format {format_} .*--format text"):
         load(tmp_path)
-    for options in ({"format": "text"}, {"input_rules": 1}):
-        assert load(path, **options)["text"] == data.encode().splitlines()
+    assert load(path, format="text")["text"] == data.encode().splitlines()
 
 
 @pytest.mark.parametrize(

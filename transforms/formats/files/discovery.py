@@ -47,7 +47,9 @@ def discover(
     for pattern in patterns:
         for file in search(pattern):
             origins.setdefault(file, pattern)
-    origins = {file: at for file, at in origins.items() if not is_taken(file)} or origins
+    origins = {file: at for file, at in origins.items() if not is_taken(file)}
+    if not origins:
+        return []
 
     entries: dict[InputFile, _Entry] = {}
     has_configs = False

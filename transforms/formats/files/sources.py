@@ -14,8 +14,6 @@ from lengthwise.dataset.schema import TRAIN
 from lengthwise.transforms.catalog import FORMATS
 from lengthwise.transforms.formats.files import splits
 from lengthwise.transforms.formats.files.discovery import Discovered, Search, count_kinds, discover
-from lengthwise.transforms.formats.files.extensions import format_of
-from lengthwise.transforms.formats.files.layouts import by_split
 from lengthwise.transforms.formats.files.listing import InputFile, find
 from lengthwise.transforms.spec import Spec, holdouts_of
 
@@ -33,10 +31,8 @@ class Dialect(NamedTuple):
     skip_rows: int = 0
     backslash_escapes: bool = False
     group_by: str | None = None
-    header: bool | None = False
+    header: bool | None = None
     """If true, a table with `columns` has a header too. If None, its first rows must tell."""
-    rules: int = 1
-    """The file is read by this edition of the input rules, as in `Spec.input_rules`."""
     guessed: bool = False
     """If true, the format comes from the file's name alone, and its content may overrule it."""
     records: str | None = None
@@ -49,7 +45,7 @@ class Source(NamedTuple):
     format: str
     files: tuple[InputFile, ...]
     dialect: Dialect | None = None
-    """It is None if it would have only the defaults, which are those of format 1."""
+    """It is None if it would have only the defaults."""
 
     @property
     def path(self) -> str:
@@ -92,6 +88,25 @@ class Sources(list[Source]):
 
 def list_sources(spec: Spec) -> Sources:
     """Returns every source of the job, with the train split first and each in the order given."""
+    listed = sources_of_splits(spec)
+    if not any(source.split == TRAIN for source in listed):
+        if listed and {source.split for source in listed} <= _named_splits(spec):
+            raise InputError(
+                f"--split names every input file, such as {listed[0].path}, so none is left to "
+                f"train on. Name other files, or give --holdout {listed[0].split}=2% in its place "
+                "to set a share of the records aside."
+            )
+        raise InputError(
+            f"{(*spec.inputs, *spec.parallel)[0]} has no train split: name the files to learn from "
+            "with a glob, or give --no-split-by-name to learn from them all."
+        )
+    sources = with_holdouts(listed, spec)
+    sources.sort(key=lambda source: (source.split != TRAIN, source.split))
+    return Sources(sources, listed.skipped)
+
+
+def sources_of_splits(spec: Spec) -> Sources:
+    """Returns the sources before `--holdout`. There may be none for training."""
     if not spec.inputs and not spec.parallel:
         raise InputError("No input was given: name files, folders or globs, or use --parallel.")
     patterns = [(TRAIN, pattern) for pattern in spec.inputs]
@@ -113,22 +128,11 @@ def list_sources(spec: Spec) -> Sources:
         for files in _aligned_files(entries, search)
     ]
     skipped: set[str] = set()
-    if spec.input_rules == 1:
-        discovered = _discover_by_first_rules(patterns, spec, search)
-    else:
-        discovered = _discover(patterns, spec, search, sources, skipped)
+    discovered = _discover(patterns, spec, search, sources, skipped)
     sources += [Source(split, name, (file,), dialects[name]) for split, name, file in discovered]
-    named = {entry.partition("=")[0].partition(".")[0] for entry in spec.split}
-    sources = _without_overlap(sources, named) if named else sources
+    sources = _without_overlap(sources, _named_splits(spec)) if spec.split else sources
     if spec.parallel and spec.split_by_name:
         sources = _aligned_by_name(sources)
-    sources = with_holdouts(sources, spec)
-    sources.sort(key=lambda source: (source.split != TRAIN, source.split))
-    if not sources or sources[0].split != TRAIN:
-        raise InputError(
-            f"{patterns[0][1]} has no train split: name the files to learn from with a glob, "
-            "or give --no-split-by-name to learn from them all."
-        )
     return Sources(sources, count_kinds(skipped - {source.path for source in sources}))
 
 
@@ -160,18 +164,8 @@ def _discover(
     return files
 
 
-def _discover_by_first_rules(
-    patterns: Sequence[tuple[str, str]], spec: Spec, search: Search
-) -> list[Discovered]:
-    """Returns the files as the release that built a dataset of format 1 or 2 found them."""
-    discovered: dict[tuple[str, str], Discovered] = {}
-    for given, pattern in patterns:
-        files = search(pattern)
-        data = [(given, f) for f in files] if spec.format == "documents" else by_split(given, files)
-        for split, file in data:
-            name = spec.format or format_of(file.path)
-            discovered.setdefault((split, file.path), Discovered(split, name, file))
-    return list(discovered.values())
+def _named_splits(spec: Spec) -> set[str]:
+    return {entry.partition("=")[0].partition(".")[0] for entry in spec.split}
 
 
 def _aligned_by_name(sources: list[Source]) -> list[Source]:
@@ -212,20 +206,19 @@ def digest(sources: Iterable[Source]) -> str:
 
 
 def _without_overlap(sources: list[Source], named: set[str]) -> list[Source]:
-    """Takes the `named` splits' files out of the others, unless `train` would then have none."""
+    """Takes the `named` splits' files out of the others."""
     is_taken = _is_among([file for s in sources if s.split in named for file in s.files])
-    kept = [s for s in sources if s.split in named or not all(map(is_taken, s.files))]
-    return kept if any(source.split == TRAIN for source in kept) else sources
+    return [s for s in sources if s.split in named or not all(map(is_taken, s.files))]
 
 
 def _is_among(files: Sequence[InputFile]) -> Callable[[InputFile], bool]:
     """Returns a test for whether a file is one of `files`, perhaps through a link."""
-    stamps, paths = {file.stamp for file in files}, set(map(_resolved, files))
-    return lambda file: file.stamp in stamps and _resolved(file) in paths
+    stamps, paths = {file.stamp for file in files}, {resolved(file.path) for file in files}
+    return lambda file: file.stamp in stamps and resolved(file.path) in paths
 
 
-def _resolved(file: InputFile) -> str:
-    return os.path.realpath(file.path) if storage.is_local(file.path) else file.path
+def resolved(path: str) -> str:
+    return os.path.realpath(path) if storage.is_local(path) else path
 
 
 def _aligned_files(entries: Sequence[str], search: Search) -> Iterator[tuple[InputFile, ...]]:
@@ -250,9 +243,8 @@ def dialect_of(spec: Spec, kind: str) -> Dialect | None:
     except (LookupError, UnicodeError):
         raise InputError(f"--encoding {spec.encoding} is not a text encoding.") from None
     encoding = None if name in ("utf-8", "utf-8-sig") else name
-    guessed = spec.input_rules > 1 and not spec.format
-    dialect = Dialect(encoding, group_by=spec.group_by, rules=spec.input_rules, guessed=guessed)
-    if FORMATS[kind].module == "json.reader" and spec.input_rules > 1:
+    dialect = Dialect(encoding, group_by=spec.group_by, guessed=not spec.format)
+    if FORMATS[kind].module == "json.reader":
         dialect = dialect._replace(columns=spec.columns, records=spec.records)
     if FORMATS[kind].module in ("tables.reader", "text.conll", "text.blocks"):
         dialect = dialect._replace(

@@ -43,7 +43,7 @@ def read_header(
     bare = delimiter == "\t" and (single or not quoted) and not dialect.backslash_escapes
     header = Header(delimiter, dialect.columns, bare, backslashes=dialect.backslash_escapes)
     body = head
-    if not dialect.columns and dialect.header is False and dialect.rules > 1:
+    if not dialect.columns and dialect.header is False:
         raise InputError(f"With --no-header, name the columns of {source.path} with --columns.")
     if not dialect.columns:
         spaced = not header.bare_quotes and line.count(f"{delimiter} ") == line.count(delimiter) > 0

@@ -167,8 +167,7 @@ def _opened(
 
 def _as_written(source: Source, header: Header, data: bytes, quotes: Quotes) -> Quotes:
     """Keeps only the quotes that rows need, if the TSV does not quote: `"a""b"` is then text."""
-    is_current = source.dialect and source.dialect.rules > 1
-    if header.bare_quotes and is_current and len(quotes.bounds) and _has_bare_quotes(source):
+    if header.bare_quotes and len(quotes.bounds) and _has_bare_quotes(source):
         return Quotes(quoting.needed_quotes(data, quotes.bounds, len(header.names)))
     return quotes
 

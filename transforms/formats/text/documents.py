@@ -43,7 +43,7 @@ def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterato
 
 def _skips_binaries(source: Source, any_bytes: bool) -> bool:
     """Returns whether to skip binaries. `--format documents --tokenizer bytes` reads them too."""
-    return source.guessed or bool(source.dialect and source.dialect.rules > 1 and not any_bytes)
+    return source.guessed or not any_bytes
 
 
 def _content(source: Source, skips_binaries: bool) -> bytes | None:
