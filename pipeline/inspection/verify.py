@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from lengthwise.dataset import checksums, consistency, layout, storage
 from lengthwise.dataset.errors import DamagedError
 from lengthwise.dataset.layout import Version
-from lengthwise.dataset.stats import CONTAMINATED, NEAR_DUPLICATE
+from lengthwise.dataset.stats import CONTAMINATED, DUPLICATE, NEAR_DUPLICATE
 from lengthwise.dataset.stored import StoredFile
 from lengthwise.pipeline.coverage import gaps
 from lengthwise.pipeline.index import parts_of
@@ -52,8 +52,11 @@ def _line_counts(version: Version) -> Iterator[tuple[str, int, str]]:
         if group.rejects:
             yield version.locate(group.rejects), sum(group.stats.rejected.values()), "rejects"
         if group.removed:
-            count = sum(group.stats.dropped.get(why, 0) for why in (NEAR_DUPLICATE, CONTAMINATED))
-            yield version.locate(group.removed), count, "removed records"
+            path, dropped = version.locate(group.removed), group.stats.dropped
+            count = dropped.get(NEAR_DUPLICATE, 0) + dropped.get(CONTAMINATED, 0)
+            # The lists of earlier releases have no exact duplicates.
+            is_complete = storage.exists(path) and _lines(path) != count
+            yield path, count + dropped.get(DUPLICATE, 0) * is_complete, "removed records"
 
 
 def _lines(path: str) -> int:

@@ -91,6 +91,7 @@ def stream_batches(
     _ = graphs.after_steps  # It is traced here, and not within tf.data's own tracing.
 
     def generate() -> Iterator[tuple[Any, ...]]:
+        abandoned.free_safely()
         for epoch in itertools.islice(itertools.count(), options.epochs):
             random = np.random.default_rng([options.seed, epoch]) if options.shuffle else None
             for bucket, records in _epoch(version, graphs, choosing, sources, buckets, random):
@@ -109,7 +110,6 @@ def stream_batches(
         batches = tf.data.Dataset.from_generator(generate, output_signature=signature)
         return collator.trim(batches.map(collate)).prefetch(PREFETCH_BATCHES)
 
-    abandoned.free_safely()
     return tf.autograph.experimental.do_not_convert(build)()
 
 
