@@ -79,6 +79,8 @@ class Field(BaseModel):
     """The field is made of these text fields, which are read in its place."""
     settings: tuple["Field", ...] = ()
     """These optional columns, such as `tools`, are read along with a conversation or a sound."""
+    hashed: bool = True
+    """If this is false, `--holdout` disregards the setting, so reading it moves no record."""
     compared: bool = False
     """If this is true, the field is one side of a preference pair."""
     separator: str | None = ""
@@ -91,6 +93,10 @@ class Field(BaseModel):
     """If this is true, the items of a list are the tokens or words, as they are for tagging."""
     for_encoder: bool = False
     """If this is true, the text's tokenizer is that of an encoder, such as BERT."""
+    has_sentinels: bool = False
+    """If this is true, the text's tokenizer has sentinels for spans, as T5's does."""
+    joins: Literal["texts", "words", "nothing"] = "texts"
+    """The items of a list are joined into one text only if they are these."""
     spelt: bool = False
     """If this is true, the texts are printed lists, as in the cells of a CSV file."""
     verbatim: bool = False
