@@ -50,7 +50,9 @@ def with_encoder(vocabulary: Vocabulary, asset: Callable[[str], bytes]) -> Vocab
         return vocabulary
     special_ids = sorted({mask_id, *special.values(), *vocabulary.reserved_ids})
     masking = MaskingIds(mask_id=mask_id, special_ids=special_ids, vocab_size=len(tokens))
-    return vocabulary.model_copy(update={"masking": masking, "max_length": _limit(model, config)})
+    return vocabulary.model_copy(
+        update={"masking": masking, "max_length": length_limit(model, config)}
+    )
 
 
 def are_embedding_names(names: Sequence[str]) -> bool:
@@ -71,8 +73,9 @@ def _generates(model: Mapping[str, Any], config: Mapping[str, Any]) -> bool:
     )
 
 
-def _limit(model: Mapping[str, Any], config: Mapping[str, Any]) -> int | None:
-    positions = model.get("max_position_embeddings")
+def length_limit(model: Mapping[str, Any], config: Mapping[str, Any]) -> int | None:
+    """Returns the most tokens that a model takes, by its `config.json` and its tokenizer's."""
+    positions = model.get("max_position_embeddings") or model.get("n_positions")
     if positions and re.search(_POSITIONS_FROM_TWO, model.get("model_type", "")):
         positions -= 2
     limits = positions, config.get("model_max_length")

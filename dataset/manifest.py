@@ -16,7 +16,7 @@ from lengthwise.dataset.stats import RecordStats
 from lengthwise.dataset.stored import Frozen, StoredFile
 from lengthwise.dataset.vocabulary import Vocabulary
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class Shard(StoredFile):
@@ -64,7 +64,7 @@ class ShardGroup(Frozen):
     shards: tuple[Shard, ...] = ()
     rejects: StoredFile | None = None
     removed: StoredFile | None = None
-    """This file lists the near-duplicates and the contaminated records, with what each matched."""
+    """This file lists the duplicates and the contaminated records, with what each matched."""
     recordings: StoredFile | None = None
     """This file has the stamp of each audio file that the group's manifests name, by part."""
 

@@ -8,7 +8,7 @@ TRAIN = "train"
 EXAMPLE_MASK = "example_mask"
 CORPUS_INDEX = "corpus_index"
 MASKED_LANGUAGE_MODEL, SPAN_CORRUPTION = "masked_language_model", "span_corruption"
-EMBEDDING = "embedding"
+EMBEDDING, SEQUENCE_TO_SEQUENCE = "embedding", "sequence_to_sequence"
 """The readers know these tasks by their names."""
 MASKED_TASKS = (MASKED_LANGUAGE_MODEL, SPAN_CORRUPTION)
 """In these tasks, a model learns to restore the tokens that the reader hides."""

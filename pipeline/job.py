@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lengthwise.dataset import checksums, storage
-from lengthwise.dataset.encoders import with_encoder
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.layout import open_version
 from lengthwise.dataset.manifest import Listing, Part, ShardGroup
@@ -33,12 +32,13 @@ from lengthwise.transforms.formats.files.media import MISSING_AUDIO
 from lengthwise.transforms.formats.files.sources import Source, Sources, count_files, digest
 from lengthwise.transforms.graph.bypass import Bypass
 from lengthwise.transforms.graph.interface import tokenized_by_steps
+from lengthwise.transforms.model_kinds import with_model
 from lengthwise.transforms.packed_models import check_packing
 from lengthwise.transforms.planning.buckets.options import caps_of
 from lengthwise.transforms.planning.buckets.planner import Planner
 from lengthwise.transforms.spec import MISSING_TEXT, Spec, finds_duplicates, needs_tensorflow_text
 from lengthwise.transforms.steps.step import Context
-from lengthwise.transforms.tasks.choice import with_defaults, with_encoders
+from lengthwise.transforms.tasks.choice import with_defaults, with_models
 from lengthwise.transforms.tokenizers.hub.loading import read_model
 from lengthwise.transforms.tokenizers.vocabularies import is_uncut, tokenizer_for, vocabularies_of
 from lengthwise.transforms.user_code import UserCode
@@ -138,8 +138,8 @@ class Job:
                     vocabulary, files = read_model(path, vocabulary, spec)
                 else:
                     vocabulary, files = tokenizer_for(vocabulary, spec).read(path)
-                vocabulary = with_encoder(vocabulary, files.__getitem__)
                 assets |= files
+            vocabulary = with_model(vocabulary, assets.__getitem__)
             markers = len(vocabulary.pair_template) - 2
             if vocabulary.tokenizer and spec.pair and caps and min(caps) < markers + 2:
                 raise InputError(f"A pair needs room for two tokens beside its {markers} markers.")
@@ -148,7 +148,7 @@ class Job:
         if not (other and other.manifest.plan.packed):
             check_packing(spec, assets)
         vocabularies = [initial.vocabulary for initial in initials]
-        fields = with_encoders(fields, vocabularies)
+        fields = with_models(spec, fields, vocabularies)
         spec = with_defaults(spec, fields, vocabularies)
         if any(field.kind == "chat" for field in fields):
             check_template(spec, vocabularies[0], assets)

@@ -60,13 +60,17 @@ def _too_long(
 ) -> InputError:
     caps, step = caps_of(options, sequences) or (), options.multiple_of
     needed = [-(-max(sides) // step) * step for sides in zip(caps, longest, strict=True)]
-    enough = f"--max-length {max(needed)}"
-    if not cap_of(options):
+    if cap := cap_of(options):  # It may be all that the model takes.
+        advice = (
+            f"--max-length {cap} --overlong truncate cuts them, --overlong drop leaves them out, "
+            f"and --max-length {max(needed)} holds every example, if your model takes that many."
+        )
+    else:
         named = ",".join(f"{name}={n}" for name, n in zip(sequences, needed, strict=True))
-        enough = f"--pack {named if len(set(needed)) > 1 else needed[0]}"
+        advice = (
+            f"--pack {named if len(set(needed)) > 1 else needed[0]} holds every example, "
+            "--overlong drop leaves out the longer ones, and --overlong truncate cuts them."
+        )
     examples = "1 example is" if count == 1 else f"{count:,} examples are"
     limit = " x ".join(f"{cap:,}" for cap in dict.fromkeys(caps))
-    return InputError(
-        f"{examples} longer than {limit} tokens and cannot be split{place}. {enough} holds every "
-        "example, --overlong drop leaves out the longer ones, and --overlong truncate cuts them."
-    )
+    return InputError(f"{examples} longer than {limit} tokens and cannot be split{place}. {advice}")

@@ -18,6 +18,7 @@ from lengthwise.transforms import lists, origins
 from lengthwise.transforms.arrays import Ints, id_dtype
 from lengthwise.transforms.fields.field import Field, owner_of, with_example_id
 from lengthwise.transforms.fields.lookup import codec_of, sequence_codec_of
+from lengthwise.transforms.markers import start_of
 from lengthwise.transforms.planning import balance
 from lengthwise.transforms.planning.buckets.options import packs_whole, row_shape
 from lengthwise.transforms.spec import Spec
@@ -141,8 +142,10 @@ def schema_of(
             width=vocabulary.size if vocabulary and codec.encoding == "id_list" else field.width,
             rate=field.rate,
             padding=(vocabulary and vocabulary.pad) or codec.padding,
+            start=start_of(field, fields, vocabulary, spec),
         )
 
+    first = by_field.get(fields[0].name)
     return Schema(
         task=task.name,
         causal=task.causal,
@@ -151,5 +154,6 @@ def schema_of(
         rows="none" if spec.analyze_only else "raw" if spec.store == "raw" else "features",
         max_segments=max_segments,
         length_multiple=spec.multiple_of,
-        masking=first.masking if (first := by_field.get(fields[0].name)) else None,
+        masking=first.masking if first else None,
+        spans=first.spans if first else None,
     )

@@ -13,6 +13,7 @@ from lengthwise.dataset.plan import Plan
 from lengthwise.dataset.schema import TRAIN
 from lengthwise.dataset.vocabulary import ASSETS
 from lengthwise.pipeline.analysis_result import VocabularyResult
+from lengthwise.pipeline.incremental.renaming import with_new_paths
 from lengthwise.pipeline.index import Inputs, inputs_of_group, with_inputs
 from lengthwise.pipeline.job import Job, Refresh, initial_vocabulary
 from lengthwise.pipeline.partition import partition
@@ -23,10 +24,12 @@ from lengthwise.transforms.catalog import TOKENIZER_VERSION, traits_of
 from lengthwise.transforms.cleaning.benchmarks import digest_of_tests
 from lengthwise.transforms.fields.field import stored_fields
 from lengthwise.transforms.formats.files.sources import Source
+from lengthwise.transforms.model_kinds import with_model
 from lengthwise.transforms.planning.buckets.planner import Planner
 from lengthwise.transforms.rows import token_types
 from lengthwise.transforms.spec import Spec, finds_duplicates, stored_spec
 from lengthwise.transforms.tasks import checks
+from lengthwise.transforms.tasks.choice import with_models
 from lengthwise.transforms.user_code import UserCode, digest_of
 
 
@@ -50,7 +53,11 @@ def refresh_job(
             f"{earlier.root} can be read but not refreshed: this Lengthwise refuses the options "
             f"that built it ({cause.rstrip('.')})."
         ) from None
-    policies = {v: options.policy(v, spec) for v in manifest.vocabularies}
+    vocabularies = [
+        with_model(v, lambda name: earlier.read(f"{ASSETS}/{name}")) for v in manifest.vocabularies
+    ]
+    fields = with_models(spec, stored_fields(manifest), vocabularies)
+    policies = {v: options.policy(v, spec) for v in vocabularies}
     growing = [v for v, policy in policies.items() if policy != "frozen"]
 
     tests_digest = digest_of_tests(spec)
@@ -85,9 +92,7 @@ def refresh_job(
     )
     refresh = Refresh(manifest.version, manifest.plan, manifest.stats(TRAIN).read, options)
     like_plan = manifest.plan if spec.like else None
-    job = Job(
-        spec, stored_fields(manifest), workspace, initials, Planner(spec), code, refresh, like_plan
-    )
+    job = Job(spec, fields, workspace, initials, Planner(spec), code, refresh, like_plan)
     for file in manifest.graph:
         if file.path.startswith(f"{ASSETS}/"):
             job.assets[file.path.removeprefix(f"{ASSETS}/")] = earlier.read(file.path)
@@ -99,6 +104,9 @@ def refresh_job(
         else group
         for group in kept
     ]
+    if options.moved:
+        new_place = options.new_place(stored_spec(manifest))
+        kept = [with_new_paths(earlier, group, new_place, workspace.store) for group in kept]
     job.save(sources, divided._replace(kept=kept), counted)
     return job
 

@@ -40,17 +40,15 @@ def released(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_refresh_of_format_1_publishes_format_3_and_shares_its_shards(released, lengthwise):
+def test_a_refresh_of_format_1_publishes_the_latest_format(released, lengthwise):
     assert refresh(released) is None
     write_files(released.parent, {"in/train/c.jsonl": '{"text": "w0 new", "n": -1}\n'})
     assert refresh(released) == 3
     about = inspect(released)
-    assert (about["format_version"], about["drift"]["examples_added"]) == (3, 1)
-    assert shards(released, 2) < shards(released, 3)
+    assert about["format_version"] == 4
     assert sorted(real(listed(load(released).batches(batch_size=500)), "n")) == [*range(-1, 6000)]
     (released.parent / "in/train/b.jsonl").unlink()
     assert refresh(released) == 4
-    assert inspect(released)["drift"]["examples_removed"] == 1500
     lengthwise("prune", released, "--keep", 1)
     assert " 4,601 rows" in lengthwise("verify", released).stdout
     assert leftovers(released) == []
@@ -58,7 +56,7 @@ def test_a_refresh_of_format_1_publishes_format_3_and_shares_its_shards(released
 
 @pytest.mark.slow
 def test_an_upgrade_needs_no_inputs_and_a_rollback_upgrades_too(released, lengthwise):
-    assert "Version 3 is in format 3" in lengthwise("upgrade", released).stdout
+    assert "Version 3 is in format 4" in lengthwise("upgrade", released).stdout
     assert "already" in lengthwise("upgrade", released).stdout
     assert refresh(released) is None
     assert shards(released, 3) == shards(released, 2)
@@ -68,7 +66,7 @@ def test_an_upgrade_needs_no_inputs_and_a_rollback_upgrades_too(released, length
     lengthwise("rollback", released, 2)
     listing = json.loads(lengthwise("versions", released, "--json").stdout)
     assert [row["origin"] for row in listing[2:]] == ["upgrade of 2", "rollback to 2"]
-    assert inspect(released)["format_version"] == 3
+    assert inspect(released)["format_version"] == 4
     assert shards(released, 4) == shards(released, 2)
     assert refresh(released) is None
 

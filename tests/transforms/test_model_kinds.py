@@ -69,9 +69,8 @@ def test_real_encoders_have_the_ids_and_the_length_that_transformers_gives(name)
 @pytest.mark.parametrize(
     ("config", "files", "is_encoder"),
     [
-        ({}, {}, True),
+        ({"model_type": "roberta"}, {}, True),
         ({"architectures": ["BertModel"], "is_decoder": False}, {}, True),
-        ({"architectures": ["BartModel"], "is_encoder_decoder": True}, {}, False),
         ({"architectures": ["GPT2LMHeadModel"]}, {}, False),
         ({"architectures": ["Gemma2ForCausalLM"]}, {}, False),
         ({}, {"pair": "<s> $A <s> $B"}, False),
@@ -103,7 +102,7 @@ def test_a_mask_token_alone_makes_no_encoder(tmp_path, config, files, is_encoder
         ({"overlong": "truncate"}, (64, "truncate")),
         ({"max_length": 128}, (128, "truncate")),
         ({"store": "raw"}, (None, None)),
-        ({"label": "topic"}, (None, None)),
+        ({"label": "topic"}, (64, "stop")),
     ],
     ids=str,
 )

@@ -64,4 +64,7 @@ def test_format_2_gets_the_schema_that_a_refresh_of_it_would_store(name, options
         "vocabularies": [vocabulary.model_dump()],
     }
     derived = format2.completed(content, "").row_schema
-    assert derived == schema_of(spec, fields, [vocabulary], derived.max_segments)
+    stored = schema_of(spec, fields, [vocabulary], derived.max_segments)
+    # Only a refresh gives a decoder its start token, since that changes the batches.
+    features = tuple(feature.model_copy(update={"start": None}) for feature in stored.features)
+    assert derived == stored.model_copy(update={"features": features})

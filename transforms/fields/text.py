@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from lengthwise.transforms.fields.codec import STRINGS, SequenceCodec
 from lengthwise.transforms.fields.field import Field
-from lengthwise.transforms.fields.values import lists_in, spelt_list, utf8, wrong_type
+from lengthwise.transforms.fields.values import Unusable, lists_in, spelt_list, utf8, wrong_type
 
 ITEM = b"\xff"
 """This byte precedes each item of an itemized field's list. No UTF-8 text contains it."""
@@ -35,7 +35,25 @@ class Text(SequenceCodec):
         if self.field.itemized and isinstance(value, list):
             return b"".join(ITEM + utf8(part).translate(_ONE_LINE) for part in parts if part)
         binary = self.field.traits.binary
-        return b" ".join(p if binary and isinstance(p, bytes) else utf8(p) for p in parts)
+        texts = [p if binary and isinstance(p, bytes) else utf8(p) for p in parts]
+        if len(texts) > 1 and self.field.joins != "texts":
+            self._check_words(texts)
+        return b" ".join(texts)
+
+    def _check_words(self, items: Sequence[bytes]) -> None:
+        if self.field.joins == "words" and all(len(item.split()) < 2 for item in items):
+            return
+        name, path = self.field.name, self.field.path
+        advice = (
+            f"--text '{name}_1={path}[0]' --text '{name}_2={path}[1]' and so on take them one by "
+            f"one, and --derive 'joined={{{{ {path}|join(\" \") }}}}' --text {name}=joined "
+            "makes them one text"
+        )
+        if self.field.spelt:  # A path or a template would see the cell as a string.
+            advice = "make a column of each, or one text of all, with --map"
+        raise Unusable(
+            "wrong_type", f"holds a list of texts, which would be glued together: {advice}"
+        )
 
     def convert_column(self, values: pa.Array) -> Any:
         if values.type not in STRINGS or self.field.spelt:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from lengthwise.dataset.errors import InputError
+from lengthwise.dataset.schema import MASKED_TASKS
 from lengthwise.dataset.vocabulary import Vocabulary
 from lengthwise.transforms.catalog import TOKENIZERS
 from lengthwise.transforms.fields.field import KINDS, Field
@@ -11,7 +13,12 @@ from lengthwise.transforms.markers import marks_windows, with_default_markers
 from lengthwise.transforms.overlong import with_default_overlong, with_model_length
 from lengthwise.transforms.spec import Spec, tokenizer_of
 from lengthwise.transforms.tasks.chat import ChatTask
-from lengthwise.transforms.tasks.encoders import Embedding, MaskedLanguageModel
+from lengthwise.transforms.tasks.encoders import (
+    Embedding,
+    MaskedLanguageModel,
+    SpanCorruption,
+    with_list_rules,
+)
 from lengthwise.transforms.tasks.labels import Classification, Regression, Tagging
 from lengthwise.transforms.tasks.language_model import LanguageModel, Sequences
 from lengthwise.transforms.tasks.preference import SIDES, Preference
@@ -32,6 +39,7 @@ TASKS = (
     ChatTask(),
     PromptAndAnswer(),
     MaskedLanguageModel(),
+    SpanCorruption(),
     LanguageModel(),
     Sequences(),
 )
@@ -61,27 +69,75 @@ def fields_of(spec: Spec, *, chat_pairs: bool = False) -> tuple[Field, ...]:
         for field in fields
         if (kind := field.traits.companion)
     ]
-    return (*fields, *companions)
+    return with_list_rules((*fields, *companions))
 
 
-def with_encoders(fields: Sequence[Field], vocabularies: Sequence[Vocabulary]) -> tuple[Field, ...]:
-    """Returns the fields with `for_encoder` set, which only their tokenizer's files can tell."""
-    names = {
-        name for vocabulary in vocabularies if vocabulary.masking for name in vocabulary.fields
-    }
-    return tuple(f.model_copy(update={"for_encoder": f.name in names}) for f in fields)
+def with_models(
+    spec: Spec, fields: Sequence[Field], vocabularies: Sequence[Vocabulary]
+) -> tuple[Field, ...]:
+    """Returns the fields with what only their tokenizer's files can tell.
+
+    It raises `InputError` if the task would not suit the model, or depends on which model it is.
+    """
+    by_field = {name: vocabulary for vocabulary in vocabularies for name in vocabulary.fields}
+
+    def completed(field: Field) -> Field:
+        if not (known := by_field.get(field.name)):
+            return field
+        changes = {"for_encoder": bool(known.masking), "has_sentinels": bool(known.spans)}
+        return field.model_copy(update=changes)
+
+    unaware = [field.model_copy(update={"for_encoder": False}) for field in fields]
+    fields = with_list_rules(list(map(completed, fields)))
+    task, model = tasks_for(fields)[0], by_field.get(fields[0].name)
+    kind, source = model and model.model_kind, spec.like or spec.tokenizer_file
+    if kind == "unknown" and (task.causal or task is not tasks_for(unaware)[0]):
+        raise InputError(
+            f"{source} does not tell whether its model is an encoder such as RoBERTa or an "
+            "encoder-decoder such as BART, and the two learn different targets. Give the model's "
+            "folder, with its config.json, or its name, as in --tokenizer-file "
+            "hf://FacebookAI/roberta-base. For an encoder of your own, put a config.json with "
+            '{"architectures": ["RobertaForMaskedLM"]} beside its tokenizer.json.'
+        )
+    if kind == "encoder_decoder" and task.causal and not fields[0].has_sentinels:
+        raise InputError(
+            f"The model of {source} is an encoder-decoder with no sentinels for span corruption, "
+            "so from one sequence it would only learn to copy. Give a source and a target, as in "
+            "--text article --text summary, or give a --label."
+        )
+    return fields
 
 
 def with_defaults(spec: Spec, fields: Sequence[Field], vocabularies: Sequence[Vocabulary]) -> Spec:
     """Decides the options that the command has left to the tasks."""
-    must_end = any(task.needs_end_marker(spec) for task in tasks_for(fields))
-    for task in tasks_for(fields):
+    tasks = tasks_for(fields)
+    kinds = [field.kind for field in (fields[0], *tasks[0].targets(fields))]
+    is_translation = isinstance(tasks[0], SequenceToSequence) and kinds == ["text", "text"]
+    must_end = is_translation or any(task.needs_end_marker(spec) for task in tasks)
+    for task in tasks:
         spec = task.with_defaults(spec)
     spec = with_default_markers(with_max_seconds(spec, fields), fields, vocabularies, must_end)
-    is_masked = isinstance(tasks_for(fields)[0], MaskedLanguageModel)
-    if is_masked and spec.store == "ids" and marks_windows(vocabularies[0]):
-        spec = with_model_length(spec, vocabularies[0].max_length, plain_text=can_split(fields))
+    limit = _model_length(spec, fields, vocabularies)
+    spec = with_model_length(spec, limit, plain_text=can_split(fields))
     return with_default_overlong(spec, plain_text=can_split(fields))
+
+
+def _model_length(
+    spec: Spec, fields: Sequence[Field], vocabularies: Sequence[Vocabulary]
+) -> int | None:
+    """Returns the length that the examples must fit, if the task is for the tokenizer's own model.
+
+    A new causal model or translator often borrows the tokenizer of a shorter one.
+    """
+    task = tasks_for(fields)[0]
+    if task.causal or not all(field.is_text for field in fields if field.is_sequence):
+        return None
+    model = vocabularies[0]
+    if task.name in MASKED_TASKS:
+        return model.max_length if spec.store == "ids" and marks_windows(model) else None
+    is_borrowed = isinstance(task, SequenceToSequence) and model.model_kind != "encoder_decoder"
+    # T5's positions are relative, so it takes any length.
+    return None if is_borrowed or model.spans or isinstance(task, Preference) else model.max_length
 
 
 def _declared(spec: Spec) -> Iterator[Field]:

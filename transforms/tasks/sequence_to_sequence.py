@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from lengthwise.dataset.schema import SEQUENCE_TO_SEQUENCE
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.tasks.task import Task
 
 
 class SequenceToSequence(Task):
-    name = "sequence_to_sequence"
+    name = SEQUENCE_TO_SEQUENCE
 
     def applies(self, fields: Sequence[Field]) -> bool:
         return sum(field.is_sequence and not field.compared for field in fields) > 1

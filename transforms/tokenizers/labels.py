@@ -85,7 +85,18 @@ class Labels(Tokenizer):
                 _check_numbers(self._field, labels)
             if not self.spec.label_case:
                 _check_case(self._field, labels)
+        _check_classes(self._field, [label for label in labels if label])
         return ExtendedVocabulary(vocabulary.encode(labels), len(new))
+
+
+def _check_classes(field: Field, labels: Sequence[str]) -> None:
+    """A list of labels may have just one class, since an example can lack it."""
+    if len(labels) == 1 and field.kind == "label":
+        raise InputError(
+            f"Every training label in {field.path} is {labels[0]!r}, so a classifier has nothing "
+            "to learn. Check the column and the input files. To carry the value, give --keep in "
+            "place of --label, and to take the classes of another dataset, give --like."
+        )
 
 
 def _check_numbers(field: Field, labels: Sequence[str]) -> None:
