@@ -33,7 +33,7 @@ def write_pairs(folder: Path) -> dict[str, Path]:
 
 
 class Translator(keras.Model):
-    """Each target token attends to the source, and predicts the next one."""
+    """Each token of the decoder's input attends to the source, and predicts the next one."""
 
     def __init__(self, source_size: int, target_size: int) -> None:
         super().__init__()
@@ -54,9 +54,10 @@ class Translator(keras.Model):
 def main(folder: Path, mode: str) -> None:
     files = write_pairs(folder)
     quick = {"analyze_only": True, "sample": 1000} if mode == "stream" else {}
-    options = {"bos": True, "eos": True, "buckets": 3, "max_length": MAX_LENGTH, **quick}
+    options = {"buckets": 3, "max_length": MAX_LENGTH, **quick}
     build(Spec(parallel=files, output=folder / "out", **options))
     corpus = load(folder / "out")
+    # For "eins zwei", `target_ids` is then <s> eins zwei, and `target_targets` is eins zwei </s>.
     reading = {"tokens_per_batch": 1024, "next_token": "target", "epochs": 6}
     if mode == "stream":
         batches = corpus.stream(files, **reading)
@@ -73,8 +74,9 @@ def main(folder: Path, mode: str) -> None:
         model.train_on_batch(batch, batch["target_targets"], batch["target_target_mask"])
 
     sentence = "four two nine one"
-    batch, ids = corpus.transform({"source": [sentence]}), [2]  # 2 is <s>, and 3 is </s>.
-    while ids[-1] != 3 and len(ids) < MAX_LENGTH:
+    start, end = map(corpus.vocabulary("target").index, ("<s>", "</s>"))
+    batch, ids = corpus.transform({"source": [sentence]}), [start]
+    while ids[-1] != end and len(ids) < MAX_LENGTH:
         ids.append(int(tf.argmax(model({**batch, "target_ids": tf.constant([ids])})[0, -1])))
     print(sentence, "->", corpus.decode(ids, "target"))
 

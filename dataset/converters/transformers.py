@@ -6,13 +6,24 @@ from typing import Any
 import numpy as np
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.sampling.batch_layout import BatchLayout, masked_key, target_keys
-from lengthwise.dataset.schema import EMBEDDING, EXAMPLE_MASK, IGNORED, Feature
+from lengthwise.dataset.sampling.batch_layout import (
+    BatchLayout,
+    masked_key,
+    target_keys,
+    without_filler,
+)
+from lengthwise.dataset.schema import (
+    EMBEDDING,
+    EXAMPLE_MASK,
+    IGNORED,
+    SEQUENCE_TO_SEQUENCE,
+    Feature,
+)
 
 Batch = dict[str, Any]
 
 MASK_RATE = 0.15
-"""A masked language model predicts this share of the tokens, unless the reader is given another."""
+"""BERT and T5 both predict this share of the tokens, unless the reader is given another."""
 
 
 class TransformersStyle:
@@ -21,10 +32,13 @@ class TransformersStyle:
         self._layout, (self._input, *others) = layout, layout.sequences
         self._loss_mask = layout.key_of("loss_mask", self._input)
         self._token_types = layout.key_of("token_types", self._input)
-        self.is_causal = bool(layout.predicted) or (layout.schema.causal and not layout.masked)
         targets = [f for f in layout.features if f.name in layout.schema.targets]
-        if layout.predicted or layout.masked:
-            targets = [f for f in targets if layout.predicted and f.role == "targets"]
+        # An encoder-decoder shifts its labels and adds its start token by itself.
+        is_decoded = layout.schema.task == SEQUENCE_TO_SEQUENCE and layout.predicted in targets
+        predicted = None if is_decoded else layout.predicted
+        self.is_causal = bool(predicted) or (layout.schema.causal and not layout.masked)
+        if predicted or layout.masked:
+            targets = [f for f in targets if predicted and f.role == "targets"]
         with_masks = {f.name: f for f in layout.sequences if layout.key_of("loss_mask", f)}
         self._names = self._model_inputs
         if with_masks.keys() == {"chosen", "rejected"} and not layout.predicted:
@@ -32,7 +46,7 @@ class TransformersStyle:
             self._names, self.is_causal, targets = self._preference_inputs, False, []
         elif layout.schema.task == EMBEDDING and not (layout.predicted or layout.masked):
             self._names = self._embedding_inputs
-        elif layout.predicted not in (None, self._input) or (
+        elif predicted not in (None, self._input) or (
             others and (self._loss_mask or self._token_types)
         ):
             raise InputError(
@@ -54,8 +68,16 @@ class TransformersStyle:
                 f"of a causal model: give mask_rate={MASK_RATE} for an encoder, or "
                 f"next_token={self._input.name!r} for a causal model."
             )
+        if self.is_causal and layout.schema.spans and not layout.predicted:
+            raise InputError(
+                "The dataset has the tokenizer of an encoder-decoder, which would only copy the "
+                "labels of a causal model: build it with a --text for the source and one for the "
+                f"target, or give next_token={self._input.name!r} for a causal model."
+            )
 
     def __call__(self, batch: Batch) -> Batch:
+        if (predicted := self._layout.predicted) and predicted.start is not None:
+            batch = batch | {predicted.key: batch[target_keys(predicted)[0]]}  # As it is stored.
         if self._layout.max_segments and not self.is_packed:
             batch = _unpack(batch, self._layout)
         inputs = {
@@ -63,25 +85,25 @@ class TransformersStyle:
             for key, value in self._names(batch).items()
         }
         if "position_ids" in inputs:
-            inputs |= {"use_cache": np.array(False)} | _example_bounds(inputs["position_ids"])
+            inputs |= {"use_cache": np.array(False)} | example_bounds(inputs["position_ids"])
         return inputs
 
     def _model_inputs(self, batch: Batch) -> Batch:
         feature = self._input
-        real = _token_mask(batch, feature)
-        inputs = {"input_ids": batch[masked_key(feature) if self._layout.masked else feature.key]}
+        key = masked_key(feature) if self._layout.masked else feature.key
+        inputs, real = {"input_ids": batch[key]}, _token_mask(batch, self._layout.owners[key])
         if self.is_packed:
             # Attention stays within an example only with no `attention_mask` and with no cache.
             positions = batch[feature.packed_keys.positions]
             inputs["position_ids"], real = positions, positions > 0
         else:
             inputs["attention_mask"] = real
-        if self._token_types:
+        if self._token_types and not self._layout.corrupted:
             inputs["token_type_ids"] = batch[self._token_types]
         if (labels := self._labels(batch, real)) is not None:
             inputs["labels"] = labels
         if labels is not None and labels.dtype.kind == "f":  # No float label marks a filler row.
-            return _without_filler(inputs, batch)
+            return without_filler(inputs, batch["row_mask"])
         return inputs
 
     def _preference_inputs(self, batch: Batch) -> Batch:
@@ -96,7 +118,7 @@ class TransformersStyle:
                 "attention_mask": np.pad(real, extra),
                 "completion_mask": np.pad(completion, extra),
             }
-            sides.append(_without_filler(inputs, batch))
+            sides.append(without_filler(inputs, batch["row_mask"]))
         return {key: np.concatenate([side[key] for side in sides]) for key in sides[0]}
 
     def _embedding_inputs(self, batch: Batch) -> Batch:
@@ -107,7 +129,7 @@ class TransformersStyle:
             inputs[f"{text.name}_attention_mask"] = _token_mask(batch, text)
         if self._target:
             inputs["label"] = batch[self._target.key]
-        return _without_filler(inputs, batch)  # The other rows would take filler for negatives.
+        return inputs
 
     def _labels(self, batch: Batch, real: Any) -> Any:
         feature, target = self._input, self._target
@@ -135,13 +157,13 @@ def collate(batches: Sequence[Batch]) -> Batch:
         raise InputError("The loader makes whole batches: set per_device_train_batch_size=1.")
     (batch,) = batches
     if "position_ids" in batch:  # `Trainer` has removed the keys that `forward` does not name.
-        batch = batch | _example_bounds(batch["position_ids"])
+        batch = batch | example_bounds(batch["position_ids"])
     # accelerate's `dispatch_batches` would cut `cu_seq_lens` to the number of rows. It refuses a
     # tensor with no dimension, so `max_length` must stay one.
     return {k: v.item() if k == "use_cache" else torch.as_tensor(v) for k, v in batch.items()}
 
 
-def _example_bounds(positions: Any) -> Batch:
+def example_bounds(positions: Any) -> Batch:
     """Returns where FlashAttention must cut the flattened rows.
 
     A row's padding is one sequence, since the kernel's work grows with the number of sequences.
@@ -157,12 +179,6 @@ def _example_bounds(positions: Any) -> Batch:
         "max_length_q": longest,
         "max_length_k": longest,
     }
-
-
-def _without_filler(inputs: Batch, batch: Batch) -> Batch:
-    """A batch that is all filler keeps one row, so that its host still takes the step."""
-    rows = max(1, np.count_nonzero(batch["row_mask"]))
-    return {key: value[:rows] for key, value in inputs.items()}
 
 
 def _token_mask(batch: Batch, feature: Feature) -> Any:
@@ -182,7 +198,7 @@ def _unpack(batch: Batch, layout: BatchLayout) -> Batch:
     rows = {"row_mask": is_example[kept]} | {
         f.key: batch[f.key][kept] for f in layout.features if not f.owner
     }
-    for owner in layout.sequences:
+    for owner in layout.all_sequences:
         segments, positions = (batch[key] for key in owner.packed_keys[1:])
         real = np.nonzero(segments)
         indices = numbers[real[0], segments[real] - 1], positions[real]

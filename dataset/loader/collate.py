@@ -8,7 +8,7 @@ import numpy as np
 from lengthwise.dataset.loader.parsing import Spans
 from lengthwise.dataset.order.arrays import NUMPY
 from lengthwise.dataset.ranges import Ints
-from lengthwise.dataset.sampling.batch_layout import BatchLayout, target_keys
+from lengthwise.dataset.sampling.batch_layout import BatchLayout, target_keys, without_filler
 from lengthwise.dataset.sampling.masking import masked_tokens
 from lengthwise.dataset.schema import EXAMPLE_MASK, Feature, Schema
 
@@ -92,6 +92,8 @@ class NumpyCollator:
         return values, counts
 
     def _targets(self, feature: Feature, batch: Batch) -> Batch:
+        if feature.start is not None:
+            return self._decoder_keys(feature, batch)
         ids, padding = batch[feature.key], self._layout.padding[feature.key]
         shifted, mask = np.full(ids.shape, padding, np.int32), np.zeros(ids.shape, bool)
         if self._layout.max_segments:  # An example's first token is no target of the one before.
@@ -103,9 +105,24 @@ class NumpyCollator:
             mask[:, :-1] &= batch[loss_mask][:, 1:]
         return dict(zip(target_keys(feature), (shifted, mask), strict=True))
 
+    def _decoder_keys(self, feature: Feature, batch: Batch) -> Batch:
+        """Makes all the ids targets, and moves them right to make room for the start token."""
+        ids, places = batch[feature.key], np.arange(batch[feature.key].shape[1])
+        real = places < batch[feature.length_key][:, None]
+        positions = batch[feature.packed_keys.positions] if self._layout.max_segments else places
+        inputs = np.where(real, np.roll(ids, 1, axis=1), ids)
+        inputs[real & (positions == 0)] = feature.start
+        targets, target_mask = target_keys(feature)
+        return {feature.key: inputs, targets: ids.astype(np.int32), target_mask: real}
 
-def trim_to_longest(batch: Batch, layout: BatchLayout) -> Batch:
-    longest = {feature: batch[feature.length_key].max(initial=1) for feature in layout.sequences}
+
+def trimmed(batch: Batch, layout: BatchLayout) -> Batch:
+    """Removes the filler rows of an embedding model, and the excess if the padding is "longest"."""
+    if layout.drops_filler:
+        batch = without_filler(batch, batch["row_mask"])
+    if not layout.longest:
+        return batch
+    longest = {f: batch[f.length_key].max(initial=1) for f in layout.all_sequences}
     return {
         key: np.ascontiguousarray(value[:, : longest[layout.owners[key]]])
         if key in layout.owners

@@ -12,7 +12,7 @@ import numpy as np
 
 from lengthwise.dataset import ranges
 from lengthwise.dataset.arguments import HostRank
-from lengthwise.dataset.loader.collate import Batch, NumpyCollator, concatenate, trim_to_longest
+from lengthwise.dataset.loader.collate import Batch, NumpyCollator, concatenate, trimmed
 from lengthwise.dataset.loader.parsing import Spans, parse_features
 from lengthwise.dataset.order.arrays import NUMPY
 from lengthwise.dataset.order.windows import BlockOrder, RowRange, Windows
@@ -45,7 +45,7 @@ def read_batches(run: ReaderRun, layout: BatchLayout) -> Iterator[Batch]:
             if layout.row_lengths:
                 yield cut_rows(NUMPY_OPS, batch, layout, step)
             else:
-                yield trim_to_longest(batch, layout) if layout.longest else batch
+                yield trimmed(batch, layout)
     finally:
         stop()
 

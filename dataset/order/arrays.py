@@ -29,6 +29,12 @@ class Arrays(NamedTuple):
     """It counts the values of the first vector that are no greater than each of the second's."""
     indicator: Callable[[Array, Array], Array]
     """It returns a vector of the given size that has 1 at the given indices, and 0 elsewhere."""
+    flatten: Callable[[Array], Array]
+    concatenate: Callable[[Sequence[Array]], Array]
+
+    def below(self, values: Array, limits: Array) -> Array:
+        """Returns 1 where a value is less than its limit, and 0 elsewhere."""
+        return self.right_shift(values - limits, 63) & 1
 
 
 NUMPY = Arrays(
@@ -46,4 +52,6 @@ NUMPY = Arrays(
     argsort=partial(np.argsort, kind="stable"),
     searchsorted=partial(np.searchsorted, side="right"),
     indicator=lambda indices, size: np.minimum(np.bincount(indices, minlength=size), 1),
+    flatten=np.ravel,
+    concatenate=np.concatenate,
 )

@@ -1,14 +1,16 @@
 """The layout of a batch says which keys it has, whichever reader makes it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
 
 from lengthwise.dataset.arguments import Padding, as_int
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.sampling.exclusion import Replacements
 from lengthwise.dataset.sampling.split import DatasetSplit
-from lengthwise.dataset.schema import Feature, Role, Schema
+from lengthwise.dataset.schema import EMBEDDING, Feature, Role, Schema
 
 
 def target_keys(feature: Feature) -> tuple[str, str]:
@@ -17,6 +19,18 @@ def target_keys(feature: Feature) -> tuple[str, str]:
 
 def masked_key(feature: Feature) -> str:
     return f"{feature.name}_masked"
+
+
+def decoder_key(feature: Feature) -> str:
+    return f"{feature.name}_decoder_ids"
+
+
+def without_filler(batch: dict[str, Any], row_mask: Any) -> dict[str, Any]:
+    """A batch that is all filler keeps one row, so that its host still takes the step."""
+    if row_mask.all():
+        return batch
+    rows = np.flatnonzero(row_mask) if row_mask.any() else [0]
+    return {key: value[rows] for key, value in batch.items()}
 
 
 class BatchLayout:
@@ -39,6 +53,15 @@ class BatchLayout:
         self.mask_rate = mask_rate or 0.0
         self.masked = self._sequence_to_mask() if mask_rate else None
         """This sequence gets masked ids, and the tokens that were chosen are its targets."""
+        self.corrupted: tuple[Feature, Feature] | None = None
+        """If whole spans are masked, the masked ids and the targets are these further sequences."""
+        self.drops_filler = self.schema.task == EMBEDDING and not (self.predicted or self.masked)
+        """An embedding model would take a filler row for a negative of the other rows."""
+        if self.predicted and len({_start_in(s, self.predicted) for s in schemas}) > 1:
+            raise InputError(
+                f"The datasets start {self.predicted.name!r} in different ways: refresh them, or "
+                "build one again with --like the other."
+            )
         by_name = {sequence.name: sequence for sequence in self.sequences}
         self.owners = {
             f.key: by_name[f.owner] for f in self.features if f.owner and f.role != "size"
@@ -49,9 +72,7 @@ class BatchLayout:
         if self.predicted:
             self.owners |= dict.fromkeys(target_keys(self.predicted), self.predicted)
         if self.masked:
-            keys, pad_id = (masked_key(self.masked), *target_keys(self.masked)), self.masked.padding
-            self.owners |= dict.fromkeys(keys, self.masked)
-            self.padding |= zip(keys, (pad_id, pad_id, 0), strict=True)
+            self._add_masked_keys(self.masked)
         self.row_lengths: dict[int, int] = {}
         """From each of these steps on, the packed rows are cut to that length."""
         self.replacements: dict[DatasetSplit, Replacements] = {}
@@ -65,6 +86,8 @@ class BatchLayout:
             raise InputError(
                 f"row_lengths must be a dict of steps and lengths, not {row_lengths!r}."
             )
+        if self.corrupted:
+            raise InputError("row_lengths would part spans from their targets: give no mask_rate.")
         if self.longest:
             raise InputError('row_lengths sets the length, so it takes no padding="longest".')
         for version in versions:
@@ -94,6 +117,11 @@ class BatchLayout:
         self.row_lengths = dict(phases)
         return self
 
+    @property
+    def all_sequences(self) -> list[Feature]:
+        """Returns the stored sequences, and those that span corruption makes."""
+        return [*self.sequences, *(self.corrupted or ())]
+
     def owned_by(self, sequence: Feature) -> list[Feature]:
         """Returns the sequence, and the features that have a value for each of its tokens."""
         return [feature for feature in self.features if feature.owner == sequence.name]
@@ -105,16 +133,29 @@ class BatchLayout:
     def _sequence_to_mask(self) -> Feature:
         if self.predicted:
             raise InputError("Give next_token or mask_rate, not both.")
-        if not self.schema.masking:
+        if not (self.schema.masking or self.schema.spans):
             raise InputError(
                 "mask_rate needs a dataset that was built with the --tokenizer-file of an encoder, "
-                "such as BERT."
+                "such as BERT, or with that of T5."
             )
-        first = self.sequences[0]
-        for feature in self.features:
-            if feature.key in (masked_key(first), *target_keys(first)):
-                raise InputError(f"mask_rate would hide the field {feature.key!r}.")
-        return first
+        return self.sequences[0]
+
+    def _add_masked_keys(self, feature: Feature) -> None:
+        masked, (targets, target_mask) = masked_key(feature), target_keys(feature)
+        owners = dict.fromkeys((masked, targets, target_mask), feature)
+        if self.schema.spans:
+            self.corrupted = encoder, decoder = (
+                _renamed(feature, masked),
+                _renamed(feature, targets),
+            )
+            owners = dict.fromkeys((targets, target_mask, decoder_key(feature)), decoder)
+            owners[masked] = encoder
+            if self.max_segments:
+                self.owners |= {key: f for f in self.corrupted for key in f.packed_keys}
+        for hidden in owners.keys() & self.padding.keys():
+            raise InputError(f"mask_rate would hide the field {hidden!r}.")
+        self.owners |= owners
+        self.padding |= dict.fromkeys(owners, feature.padding) | {target_mask: 0}
 
     def _sequence_to_predict(self, name: str) -> Feature:
         choices = {feature.name: feature for feature in self.sequences if feature.role == "tokens"}
@@ -127,3 +168,11 @@ class BatchLayout:
             if feature.key in target_keys(choices[name]):
                 raise InputError(f"next_token={name!r} would hide the field {feature.key!r}.")
         return choices[name]
+
+
+def _renamed(sequence: Feature, name: str) -> Feature:
+    return sequence.model_copy(update={"name": name, "key": name, "owner": name})
+
+
+def _start_in(schema: Schema, sequence: Feature) -> int | None:
+    return next(feature.start for feature in schema.features if feature.key == sequence.key)

@@ -9,6 +9,7 @@ from typing import Any
 from lengthwise.dataset.order import shuffles
 from lengthwise.dataset.order.arrays import Array, Arrays
 from lengthwise.dataset.sampling.batch_layout import BatchLayout, masked_key, target_keys
+from lengthwise.dataset.sampling.spans import corrupted_spans
 
 _MASKED, _REPLACED = 0.8, 0.1
 """These shares of the chosen tokens become the mask token and a random token. The rest stay."""
@@ -19,21 +20,21 @@ def masked_tokens(
 ) -> dict[str, Array]:
     """Returns the masked ids, the targets and the target mask, all as int64.
 
+    With a tokenizer that has sentinels, it returns the keys of span corruption instead.
     `epochs` is the epoch of all the rows, or has one for each.
     """
+    if layout.corrupted:
+        return corrupted_spans(xp, layout, batch, seed, epochs)
     feature, masking = layout.masked, layout.schema.masking
     assert feature
     assert masking
 
-    def below(values: Array, limits: Array) -> Array:
-        return xp.right_shift(values - limits, 63) & 1
-
     def happens(draws: Array, chance: float) -> Array:
-        return below(draws, round(chance * 2**32))
+        return xp.below(draws, round(chance * 2**32))
 
     ids = xp.constant(batch[feature.key])
     places = xp.arange(0, xp.size(ids[0]))
-    real = below(places, xp.constant(batch[feature.length_key])[:, None])
+    real = xp.below(places, xp.constant(batch[feature.length_key])[:, None])
     offsets = shuffles.hashed(xp, places + 1)
     contents = xp.row_sums(shuffles.hashed(xp, ids + offsets) * real)
     keys = shuffles.hashed(xp, contents + shuffles.mask_key(xp, seed or 0, xp.constant(epochs)))

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from lengthwise.dataset.sampling.batch_layout import BatchLayout, target_keys
 from lengthwise.dataset.sampling.masking import masked_tokens
+from lengthwise.dataset.sampling.spans import target_length
 from lengthwise.dataset.schema import EXAMPLE_MASK, Feature
 from lengthwise.dataset.tf_data.columns import Columns, PackedTokens, Samples, typed
 from lengthwise.dataset.tf_data.tensors import TENSORFLOW
@@ -59,12 +60,17 @@ class TensorCollator:
         return {key: batch[key] for key in sorted(batch)}
 
     def mask(self, batch: Batch, seed: int | None, epochs: Any) -> Batch:
-        """Adds to a result of `pad` the keys of a masked language model, if it is to have them."""
-        if not self._layout.masked:
+        """Adds to a result of `pad` the keys of `mask_rate`, if it is to have them."""
+        layout = self._layout
+        if not layout.masked:
             return batch
-        batch, shape = dict(batch), batch[self._layout.masked.key].shape
-        for key, values in masked_tokens(TENSORFLOW, self._layout, batch, seed, epochs).items():
+        batch, (rows, length) = dict(batch), batch[layout.masked.key].shape
+        lengths = dict.fromkeys(layout.all_sequences, length)
+        if layout.corrupted:
+            lengths[layout.corrupted[1]] = length and target_length(layout, length)
+        for key, values in masked_tokens(TENSORFLOW, layout, batch, seed, epochs).items():
             dtype = tf.bool if key.endswith("_mask") else tf.int32
+            shape = [rows, lengths[layout.owners[key]]] if key in layout.owners else [rows]
             batch[key] = tf.ensure_shape(tf.cast(values, dtype), shape)
         return dict(sorted(batch.items()))
 
@@ -73,15 +79,25 @@ class TensorCollator:
         return padded.prefetch(1).rebatch(self._size or size, drop_remainder=True)
 
     def trim(self, batches: tf.data.Dataset, keep_rows: bool = False) -> tf.data.Dataset:
-        """Removes the filler rows and the excess padding, if the padding is "longest"."""
+        """Removes the filler rows and the excess padding, if the padding is "longest". An embedding
+        model never gets filler rows."""
+        if self._layout.drops_filler:
+            batches = batches.map(self._without_filler)
         return batches.map(lambda b: self._trim(b, keep_rows)) if self._layout.longest else batches
+
+    def _without_filler(self, batch: Batch) -> Batch:
+        """A batch that is all filler keeps one row, so that its host still takes the step."""
+        real = tf.add_n([batch[f.length_key] for f in self._layout.sequences]) > 0
+        is_first = tf.equal(tf.range(tf.size(real)), 0)
+        rows = tf.where(real | (is_first & ~tf.reduce_any(real)))[:, 0]
+        return {key: tf.gather(value, rows) for key, value in batch.items()}
 
     def _trim(self, batch: Batch, keep_rows: bool) -> Batch:
         real = tf.maximum(tf.math.count_nonzero(batch["row_mask"], dtype=tf.int32), 1)
         rows = None if keep_rows else real
         owners = self._layout.owners
         longest = {
-            f: tf.maximum(tf.reduce_max(batch[f.length_key]), 1) for f in self._layout.sequences
+            f: tf.maximum(tf.reduce_max(batch[f.length_key]), 1) for f in self._layout.all_sequences
         }
         return {
             key: value[:rows, : longest[owners[key]]] if key in owners else value[:rows]
@@ -134,6 +150,8 @@ class TensorCollator:
         return column.to_tensor(shape=[rows, self._layout.max_segments, *column.shape[2:]])
 
     def _targets(self, feature: Feature, batch: Batch) -> Batch:
+        if feature.start is not None:
+            return self._decoder_keys(feature, batch)
         ids, padding = tf.cast(batch[feature.key], tf.int32), self._layout.padding[feature.key]
         shifted = tf.pad(ids[:, 1:], [[0, 0], [0, 1]], constant_values=padding)
         if self._layout.max_segments:  # An example's first token is no target of the one before.
@@ -145,6 +163,17 @@ class TensorCollator:
             mask &= tf.pad(batch[loss_mask][:, 1:], [[0, 0], [0, 1]])
         values = [tf.ensure_shape(value, ids.shape) for value in (shifted, mask)]
         return dict(zip(target_keys(feature), values, strict=True))
+
+    def _decoder_keys(self, feature: Feature, batch: Batch) -> Batch:
+        """Makes all the ids targets, and moves them right to make room for the start token."""
+        ids, places = batch[feature.key], tf.range(tf.shape(batch[feature.key])[1])
+        real = tf.ensure_shape(places < batch[feature.length_key][:, None], ids.shape)
+        positions = batch[feature.packed_keys.positions] if self._layout.max_segments else places
+        shifted = tf.pad(ids[:, :-1], [[0, 0], [1, 0]])
+        inputs = tf.where(positions > 0, shifted, tf.constant(feature.start, ids.dtype))
+        inputs = tf.ensure_shape(tf.where(real, inputs, ids), ids.shape)
+        targets, target_mask = target_keys(feature)
+        return {feature.key: inputs, targets: tf.cast(ids, tf.int32), target_mask: real}
 
 
 def _segments_and_positions(sizes: tf.Tensor, lengths: tf.Tensor, length: Any) -> tuple[Any, Any]:

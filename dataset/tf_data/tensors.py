@@ -37,6 +37,8 @@ TENSORFLOW = Arrays(
     indicator=lambda indices, size: tf.raw_ops.DenseBincount(
         input=indices, size=_int64(size), weights=tf.zeros([0], tf.int64), binary_output=True
     ),
+    flatten=lambda values: tf.reshape(values, [-1]),
+    concatenate=lambda vectors: tf.concat(vectors, 0),
 )
 
 CUTTING = CuttingOps(
