@@ -26,6 +26,7 @@ FINAL_STEPS = (
     "decontaminate:Decontaminate",
     "preference:SplitPairs",
     "long_runs:CheckLongRuns",
+    "wrapped_lines:CheckWrappedLines",
     "special_tokens:CheckSpecialTokens",
     "tokenize:Tokenize",
 )
