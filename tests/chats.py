@@ -3,7 +3,7 @@
 import itertools
 
 from lengthwise.transforms.chat.conversation import conversation_of
-from lengthwise.transforms.chat.encoder import ChatEncoder, template_of
+from lengthwise.transforms.chat.encoder import ChatEncoder
 from lengthwise.transforms.fields.messages import messages_of
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.tokenizers.hub.pretrained import CHAT_TEMPLATE
@@ -19,7 +19,7 @@ def encoder(pretrained, template=None, special_tokens=False):
     files = pretrained.files
     pretrained.files = files | ({CHAT_TEMPLATE: template.encode()} if template else {})
     try:
-        return ChatEncoder(pretrained, template_of(pretrained, spec))
+        return ChatEncoder(pretrained, spec)
     finally:
         pretrained.files = files
 

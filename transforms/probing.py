@@ -1,6 +1,7 @@
 """The first records tell the fields' widths and types, and show mistakes before a job starts."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -12,7 +13,7 @@ from lengthwise.dataset.schema import TRAIN
 from lengthwise.dataset.stats import RecordStats
 from lengthwise.transforms.fields.field import Field, inputs_of
 from lengthwise.transforms.fields.lookup import codec_of
-from lengthwise.transforms.fields.messages import is_conversation
+from lengthwise.transforms.fields.messages import awaits_answer, is_conversation
 from lengthwise.transforms.fields.values import plain
 from lengthwise.transforms.formats.columns import to_batch
 from lengthwise.transforms.formats.content.pieces import whole
@@ -29,6 +30,7 @@ from lengthwise.transforms.steps import chain
 from lengthwise.transforms.steps.step import Context
 from lengthwise.transforms.tasks import checks
 from lengthwise.transforms.tasks.choice import fields_of
+from lengthwise.transforms.tasks.preference import SIDES
 from lengthwise.transforms.user_code import UserCode
 
 _PROBE_BYTES = 256 << 10
@@ -43,7 +45,10 @@ def probe(
     """Returns the spec's fields, completed from the first records of each split and format."""
     fields = with_masks(fields_of(spec), spec)
     samples, complete = _first_records(Context(spec, fields, code), sources)
-    if _has_chat_pairs(spec, fields, samples):
+    if found := _pairs_after_conversation(Context(spec, fields, code), sources, samples):
+        fields, samples, complete = found
+        checks.check(spec, fields)
+    elif _has_chat_pairs(spec, fields, samples):
         checks.check(spec, fields := fields_of(spec, chat_pairs=True))
         samples, complete = _first_records(Context(spec, fields, code), sources)
     elif spec.preference:
@@ -84,6 +89,27 @@ def _has_chat_pairs(spec: Spec, fields: Sequence[Field], samples: Sequence[RawRe
         2 * sum(is_conversation(plain(value)) for value in column) > len(column)
         for column in columns
     )
+
+
+def _pairs_after_conversation(
+    context: Context, sources: Sequence[Source], samples: Sequence[RawRecords]
+) -> tuple[tuple[Field, ...], list[RawRecords], bool] | None:
+    """Returns the fields of `--preference` and their first records, if in place of a `prompt` a
+    column holds a conversation that awaits an answer, as in ShareGPT's layout."""
+    spec = context.spec
+    if not spec.preference or spec.chat or spec.join:
+        return None
+    if any(value for rows in samples for value in python_values(rows.values[0][:_SAMPLE_ROWS])):
+        return None
+    for name in ("conversations", "messages"):
+        entries = tuple(f"{side}={name},{side}" for side in SIDES)
+        changes = {"chat": entries, "optional": (*spec.optional, name)}
+        fields = fields_of(spec.model_copy(update=changes))
+        samples, complete = _first_records(replace(context, fields=fields), sources)
+        values = [v for rows in samples for v in python_values(rows.values[0][:_SAMPLE_ROWS])]
+        if 2 * sum(awaits_answer(plain(value)) for value in values) > len(values):
+            return fields, samples, complete
+    return None
 
 
 def _first_records(context: Context, sources: Sequence[Source]) -> tuple[list[RawRecords], bool]:

@@ -1,5 +1,7 @@
 """This module prints a summary of a version that fits on one screen."""
 
+import re
+
 from rich import box
 from rich.table import Table
 
@@ -14,11 +16,13 @@ from lengthwise.launch.commands.waiting import describe_waiting
 from lengthwise.launch.terminal import console, counted, say, shape
 from lengthwise.transforms.catalog import traits_of
 from lengthwise.transforms.fields.field import stored_fields
+from lengthwise.transforms.formats.columns import UNUSED
 from lengthwise.transforms.spec import stored_spec
+from lengthwise.transforms.tasks.chat import REPEATED_CONTEXT
 from lengthwise.transforms.tasks.choice import can_split
 
 _WORTH_PACKING, _WORTH_BALANCING = 0.05, 0.02
-_TEST_FILES_SHOWN = 5
+_TEST_FILES_SHOWN, _COLUMNS_SHOWN = 5, 12
 _USUAL_ROW = 4096
 """No longer row is suggested for text that `--pack` would split."""
 
@@ -31,10 +35,12 @@ def show(version: Version) -> None:
     _vocabularies(manifest)
     for number, line in enumerate(describe_inputs(version)):
         _line("" if number else "Input", line)
+    _unused_columns(manifest)
     for split in [TRAIN] if stored_spec(manifest).analyze_only else manifest.splits:
         _line(split, _record_counts(manifest, split))
         if not stored_spec(manifest).analyze_only:
             _line("", _tokens(manifest.stats(split), version.schema.timed))
+            _repeats(manifest.stats(split))
             _cleaning(version, split)
     if manifest.drift:
         _drift(manifest.drift)
@@ -145,6 +151,28 @@ def _tokens(stats: RecordStats, timed: Feature | None) -> str:
     return f"tokens: {stats.input_tokens:,} in, {written}, {', '.join(lost) or 'none lost'}"
 
 
+def _unused_columns(manifest: Manifest) -> None:
+    spec = stored_spec(manifest)
+    keys = (key for split in manifest.splits for key in manifest.stats(split).counters)
+    unused = {key.removeprefix(UNUSED) for key in keys if key.startswith(UNUSED)}
+    options = str((spec.where, spec.derive, spec.group_by, spec.holdout_by))
+    names = [
+        n for n in sorted(unused) if not re.search(rf"(?i)(?<!\w){re.escape(n)}(?!\w)", options)
+    ]
+    if names and not (spec.filter or spec.map):  # The user's functions may read any column.
+        more = f" and {len(names) - _COLUMNS_SHOWN:,} more" * (len(names) > _COLUMNS_SHOWN)
+        _line("", f"columns left unused: {', '.join(names[:_COLUMNS_SHOWN])}{more}")
+
+
+def _repeats(stats: RecordStats) -> None:
+    if (repeated := stats.counters.get(REPEATED_CONTEXT)) and (total := stats.input_tokens):
+        _line(
+            "",
+            f"the examples have {total / (total - repeated):.1f} times the conversations' tokens, "
+            "since the template rewrites earlier turns; --train-on last repeats no context",
+        )
+
+
 def _cleaning(version: Version, split: str) -> None:
     stats = version.manifest.stats(split)
     if count := stats.counters.get(OTHER_VALUES):
@@ -172,7 +200,11 @@ def _drift(drift: Drift) -> None:
     else:
         _line("", f"examples: {now:,} added, {before:,} removed")
     if drift.code_changed:
-        _line("", "the code of --filter or --map has changed, so every example was made again")
+        _line(
+            "",
+            "the code of --filter or --map, or the time in --where, has changed, "
+            "so every example was made again",
+        )
     new = ", ".join(f"{count:,} ({name})" for name, count in drift.new_tokens.items()) or "none"
     _line("", "new ids: {}; unknown: {:.2%} -> {:.2%}".format(new, *drift.unknown_rate))
     means = "mean length: {:.1f} -> {:.1f}".format(*drift.mean_length)

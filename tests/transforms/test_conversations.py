@@ -62,7 +62,12 @@ def calling(arguments):
             CALL | {"tool_calls": json.dumps(CALL["tool_calls"])},
             RESULT | {"content": {"y": 2}},
         ],
-        [ASK | {"tool_calls": None}, calling({"arguments": {"x": 1, "other": None}}), RESULT],
+        [ASK | {"tool_calls": None}, CALL | {"name": None}, RESULT],
+        [
+            ASK,
+            SAY | {"content": [{"type": "tool_call", "value": json.dumps(CALL["tool_calls"])}]},
+            RESULT,
+        ],
         [ASK, {"role": "assistant", "function_call": FUNCTION}, RESULT | {"role": "function"}],
         [
             ASK,
@@ -80,6 +85,31 @@ def test_forms_of_a_tool_call(given):
 def test_a_null_argument_that_was_written_stays():
     given = [ASK, calling({"arguments": {"x": None}})]
     assert read(given).messages == given
+
+
+@pytest.mark.parametrize(
+    ("schema", "is_columnar", "kept"),
+    [
+        (None, False, {"y": None, "z": None}),
+        (None, True, {}),
+        ({"properties": {"y": {"type": "string"}}}, False, {}),
+        ({"properties": {"y": {}, "z": {}}, "required": ["y"]}, True, {"y": None}),
+        ({"properties": {"z": {"type": ["string", "null"]}}}, True, {"z": None}),
+        ({"properties": {"z": {"anyOf": [{"type": "null"}]}}}, False, {"z": None}),
+    ],
+)
+def test_the_schema_tells_a_null_argument_from_one_that_arrow_filled_in(schema, is_columnar, kept):
+    written = {"x": 1, "y": None, "z": None}
+    settings = {"tools": schema and [{"name": "f", "parameters": schema}]}
+    for arguments, expected in ((written, {"x": 1} | kept), (json.dumps(written), written)):
+        given = messages_of([ASK | {"tool_calls": None}, calling({"arguments": arguments})])
+        conversation = conversation_of(given, settings, 0, None, is_columnar=is_columnar)
+        assert conversation.messages == [ASK, calling({"arguments": expected})]
+
+
+def test_a_refusal_is_the_answer_and_a_turn_with_a_false_label_is_context():
+    assert read([ASK, SAY | {"content": None, "refusal": "c"}]).messages == [ASK, SAY]
+    assert read([ASK, SAY | {"label": False}, ASK, SAY | {"label": True}]).learnt == [3]
 
 
 def test_content_blocks_become_thoughts_calls_and_results():
@@ -120,6 +150,9 @@ def test_columns_beside_a_conversation():
         ([ASK | {"content": [{"type": "image_url"}]}], {}, "message 1 holds an image"),
         ([ASK | {"images": ["a.png"]}], {}, "message 1 holds an image"),
         ([ASK | {"content": [{"type": "audio"}]}], {}, "type 'audio', which is not text"),
+        ([ASK | {"videos": ["a.mp4"]}], {}, "message 1 holds video"),
+        ([ASK, SAY | {"train_detail": [{"train": False}]}], {}, "has a `train_detail`"),
+        ([ASK, SAY], {"documents": ["a"]}, "`documents` is text"),
         ([{"from": "gpt"}], {}, "`value` of message 1 is not text"),
         ([ASK, SAY | {"weight": 0.5}], {}, "weight '0.5', but a loss mask can hold only 0 or 1"),
         ([ASK, SAY | {"weight": 1, "masked": True}], {}, "contradict"),

@@ -4,13 +4,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lengthwise.dataset.errors import InputError
+from lengthwise.transforms.chat.null_arguments import without_filled
 from lengthwise.transforms.fields.messages import THOUGHT_KEYS, Message, parsed, without_nulls
 
 Column = list[Message] | str
 """A column holds messages, or the plain text of one."""
 
 _SYSTEM_COLUMNS = ("system", "system_prompt")
-_WEIGHT_KEYS = ("weight", "loss_weight", "train", "training", "loss", "loss_mask", "masked")
+_WEIGHT_KEYS = (
+    *("weight", "loss_weight", "train", "training", "trainable", "learn"),
+    *("loss", "loss_mask", "step_loss_mask", "masked"),
+)
+CONTENT_VARIABLES = ("tools", "documents")
+"""These variables are a part of the record. The others are options of the template."""
 _RESERVED_VARIABLES = ("messages", "add_generation_prompt", "_generation")
 
 
@@ -18,11 +24,13 @@ class Conversation(NamedTuple):
     messages: list[Message]
     """A message's thought is under `reasoning_content`, and a call's arguments are an object."""
     variables: dict[str, Any]
-    """The template gets these beside the messages. Any `tools` are among them."""
+    """The template gets these beside the messages. Any `tools` and `documents` are among them."""
     learnt: list[int]
     """These are the numbers of the assistant's messages that are in the loss."""
     learns_context: bool = False
     """If this is true, so is all else but the assistant's other messages."""
+    is_labelled: bool = False
+    """If this is true, a label describes the whole conversation, so it is one example."""
 
 
 def joined(columns: Mapping[str, Column]) -> tuple[list[Message], int]:
@@ -80,9 +88,15 @@ def with_history(messages: list[Message], prompt: int, history: Any) -> tuple[li
 
 
 def conversation_of(
-    messages: Sequence[Message], settings: Mapping[str, Any], prompt: int, train_on: str | None
+    messages: Sequence[Message],
+    settings: Mapping[str, Any],
+    prompt: int,
+    train_on: str | None,
+    *,
+    is_columnar: bool = False,
 ) -> Conversation:
-    """Takes the record's `settings` by column. The first `prompt` messages are only context."""
+    """Takes the record's `settings` by column. The first `prompt` messages are only context.
+    `is_columnar` says that the record is from a Parquet or an Arrow file."""
     weights = [_weight(message, number) for number, message in enumerate(messages, 1)]
     turns = [n for n, message in enumerate(messages) if message["role"] == "assistant"]
     if train_on is None:
@@ -95,9 +109,12 @@ def conversation_of(
         turns = [number for number in turns if number >= prompt or weights[number]]
     learnt = [n for n in (turns[-1:] if train_on == "last" else turns) if weights[n] is not False]
     system = _system_messages(messages, settings)
+    standard = [_standard(message, number) for number, message in enumerate(messages, 1)]
+    variables = _variables(settings)
+    without_filled(messages, standard, variables.get("tools", ()), is_columnar=is_columnar)
     return Conversation(
-        system + [_standard(message, number) for number, message in enumerate(messages, 1)],
-        _variables(settings),
+        system + standard,
+        variables,
         [len(system) + number for number in learnt],
         train_on == "all",
     )
@@ -107,7 +124,10 @@ def _weight(message: Message, number: int) -> bool | None:
     """Returns whether a message says that it is learnt, or None if it does not say."""
     if len(message) == 2:
         return None
-    verdicts = set()
+    if message.get("train_detail") or isinstance(message.get("mask"), int):
+        key = "train_detail" if message.get("train_detail") else "mask"
+        raise InputError(f"message {number} has a `{key}`; only a `weight` can say what is learnt")
+    verdicts = {False} if message.get("label") is False else set()
     for key in (key for key in _WEIGHT_KEYS if key in message):
         if message[key] not in (0, 1):
             raise InputError(
@@ -140,6 +160,9 @@ def _variables(settings: Mapping[str, Any]) -> dict[str, Any]:
     if tools := _objects(given, "`tools`"):
         # In a JSON schema, any other null is one that Arrow filled in from another record's tools.
         variables["tools"] = without_nulls(tools, ("default", "const"))
+    given = variables.pop("documents", None) or settings.get("documents")
+    if documents := _objects(given, "`documents`"):
+        variables["documents"] = documents
     return variables
 
 

@@ -1,6 +1,7 @@
 """Tokenizes conversations, and turns the spans that are in the loss into masks."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 from tokenizers import AddedToken
@@ -8,6 +9,7 @@ from tokenizers import AddedToken
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.vocabulary import Vocabulary
 from lengthwise.transforms.chat.byte_encoder import ByteEncoder, EncodedChat
+from lengthwise.transforms.chat.conversation import Conversation
 from lengthwise.transforms.chat.examples import ExampleMaker
 from lengthwise.transforms.chat.template import ChatTemplate
 from lengthwise.transforms.chat.turns import Rendered
@@ -17,11 +19,15 @@ from lengthwise.transforms.tokenizers.hub.loading import pretrained_of
 from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained
 
 
-def template_of(pretrained: Pretrained, spec: Spec) -> ChatTemplate:
-    if (source := pretrained.chat_template) is None:
+def template_of(pretrained: Pretrained, spec: Spec, name: str = "default") -> ChatTemplate:
+    if (source := pretrained.chat_template_named(name)) is None:
         raise InputError(f"{spec.tokenizer_file} has no chat template, so give --chat-template.")
     return ChatTemplate(
-        pretrained, source, spec.chat_date, special_tokens=bool(spec.special_tokens)
+        pretrained,
+        source,
+        spec.chat_date,
+        special_tokens=bool(spec.special_tokens),
+        needs_tools=name == "tool_use",
     )
 
 
@@ -32,10 +38,13 @@ def check_template(spec: Spec, vocabulary: Vocabulary, assets: Mapping[str, byte
 
 class ChatEncoder:
     def __init__(
-        self, pretrained: Pretrained, template: ChatTemplate, byte_engine: Engine | None = None
+        self, pretrained: Pretrained, spec: Spec, byte_engine: Engine | None = None
     ) -> None:
         """`byte_engine` may be given for a tokenizer that `ByteEncoder` suits."""
-        self.examples = ExampleMaker(template)
+        template = template_of(pretrained, spec)
+        self._default = ExampleMaker(template)
+        has_own = pretrained.chat_template_named("tool_use") is not None
+        self._tool_use = partial(template_of, pretrained, spec, "tool_use") if has_own else None
         self._quick = byte_engine and ByteEncoder(pretrained, template.aliases, byte_engine)
         special = {id_: token for id_, token in pretrained.added.items() if token.special}
         aliases = [template.aliases[token.content] for token in special.values()]
@@ -51,6 +60,21 @@ class ChatEncoder:
         self._ids = np.arange(max([len(pretrained.tokens), *alias_ids]) + 1)
         self._ids[alias_ids] = list(special)
         self._alias_of = dict(zip(alias_ids, aliases, strict=True))
+
+    def examples(self, conversation: Conversation) -> list[Rendered]:
+        """A conversation with tools goes through the template `tool_use`, if the model has one."""
+        maker = self._for_tools if "tools" in conversation.variables else self._default
+        if isinstance(maker, str):
+            raise InputError(maker)
+        return maker(conversation)
+
+    @cached_property
+    def _for_tools(self) -> ExampleMaker | str:
+        """It is the reason if the template cannot be used, which matters only if tools come."""
+        try:
+            return self._default if self._tool_use is None else ExampleMaker(self._tool_use())
+        except InputError as error:
+            return f"it has tools, and so needs the template `tool_use`. {str(error).rstrip('.')}"
 
     def encode(self, examples: Sequence[Rendered]) -> list[EncodedChat]:
         """A token is in the loss if any of its characters is in one of the spans."""

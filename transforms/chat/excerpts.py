@@ -7,7 +7,7 @@ then spell the whole rendering between the first turn and the last, character fo
 """
 
 from collections.abc import Iterator
-from itertools import pairwise, takewhile
+from itertools import accumulate, groupby, pairwise, takewhile
 
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.chat.conversation import Conversation
@@ -21,7 +21,26 @@ _FEW_TURNS = 16
 """Up to this many turns, rendering the start of the conversation for each of them is quicker."""
 
 
-def example_of(
+def examples(
+    renderer: Renderer, markers: TurnMarkers, conversation: Conversation
+) -> list[Rendered]:
+    """Returns what `examples_of` does. If the conversation is not one example, the many turns that
+    follow one question may still be."""
+    if whole := _example_of(renderer, markers, conversation):
+        return [whole]
+    messages, learnt, found = conversation.messages, list[int](), {}
+    questions = list(accumulate(message["role"] == "user" for message in messages))
+    runs = [list(run) for _, run in groupby(conversation.learnt, questions.__getitem__)]
+    for run in runs:
+        start = conversation._replace(messages=messages[: run[-1] + 1], learnt=run)
+        if runs[1:] and (example := _example_of(renderer, markers, start)):
+            own = turn_of(renderer, markers, start, run[-1]).spans
+            found[run[-1]] = example.spans[: -len(own)]
+        learnt += run[-1:] if run[-1] in found else run
+    return examples_of(renderer, markers, conversation._replace(learnt=learnt), found)
+
+
+def _example_of(
     renderer: Renderer, markers: TurnMarkers, conversation: Conversation
 ) -> Rendered | None:
     """Returns None if the conversation is short, or if its excerpts do not make up one example."""
@@ -31,7 +50,7 @@ def example_of(
     try:
         *others, whole = examples_of(renderer, markers, conversation._replace(learnt=learnt[-1:]))
         first = turn_of(renderer, markers, conversation, learnt[0])
-        if others or not spans_within(whole.text, first, markers):
+        if others or not whole.spans or not spans_within(whole.text, first, markers):
             return None
         at, spans, wanted = first.spans[0][0], list[Span](), set(learnt)
         for number, excerpt in _excerpts(conversation):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from lengthwise.dataset.errors import InputError
+from lengthwise.transforms.chat.empty_thoughts import EmptyThought
 from lengthwise.transforms.chat.template import INVISIBLE, ChatTemplate, Variables
 from lengthwise.transforms.fields.messages import THOUGHT_KEYS, Message
 
@@ -34,8 +35,12 @@ CALL_FORMS = (
 class Renderer:
     """A renderer gives messages to a template in the form that probing has shown it to take."""
 
-    def __init__(self, template: ChatTemplate, call_form: CallForm) -> None:
+    def __init__(
+        self, template: ChatTemplate, call_form: CallForm, empty_thought: EmptyThought | None = None
+    ) -> None:
+        """It keeps the `empty_thought` in every turn, if one is given."""
         self.template, self._call_form = template, call_form
+        self._empty_thought = empty_thought
         self._in_parts = self._inlines_thoughts = self._extracts_thoughts = False
         self._hides_last_thought = False
         if "Answer" not in self._probe({"content": "Answer"}):
@@ -55,7 +60,8 @@ class Renderer:
             self._hides_last_thought = opens and "Thought" not in inline
 
     def text(self, messages: Sequence[Message], variables: Variables, prompt: bool = False) -> str:
-        return self.template.text(*self.formed(messages, variables), prompt)
+        text = self.template.text(*self.formed(messages, variables), prompt)
+        return self._empty_thought.kept(text, messages, prompt) if self._empty_thought else text
 
     def formed(
         self, messages: Sequence[Message], variables: Variables

@@ -6,11 +6,8 @@ from typing import NamedTuple
 
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.chat.forms import Renderer
-from lengthwise.transforms.chat.template import ALIAS, Variables
+from lengthwise.transforms.chat.template import MARKER, Variables
 from lengthwise.transforms.fields.messages import Message
-
-MARKER = re.compile(rf"{ALIAS.pattern}|<[^<>\s]+>|\[/?[A-Z_]+\]")
-"""This matches a special token, and text that looks like one."""
 
 _CALL = {"id": "probe1234", "type": "function", "function": {"name": "f", "arguments": {"a": 1}}}
 
@@ -67,7 +64,8 @@ def markers_of(renderer: Renderer, variables: Variables) -> TurnMarkers:
             trailer *= trailer.strip() != renderer.template.eos
         elif first and not _only_ends_turns(first[2], opening, renderer, variables):
             closing = None
-    tags = renderer.template.tags(text, *renderer.formed(messages, variables))
+    formed = renderer.formed(messages, variables)
+    tags = renderer.template.tags(renderer.template.text(*formed), *formed)
     tagged = re.findall(r"Probe\d", "".join(text[start:end] for start, end in tags))
     if tags and tagged != contents[1::2]:
         raise InputError("its generation tags do not enclose just the assistant's turns")

@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 
 from lengthwise.transforms.chat import completeness
-from lengthwise.transforms.chat.conversation import Conversation
+from lengthwise.transforms.chat.conversation import CONTENT_VARIABLES, Conversation
 from lengthwise.transforms.chat.forms import Renderer
 from lengthwise.transforms.chat.markers import TurnMarkers, probe_messages
 from lengthwise.transforms.chat.template import Variables
@@ -35,7 +35,7 @@ def is_plain(conversation: Conversation) -> bool:
     turns = messages[messages[0]["role"] == "system" :]
     return (
         bool(turns)
-        and "tools" not in conversation.variables
+        and conversation.variables.keys().isdisjoint(CONTENT_VARIABLES)
         and [message["role"] for message in turns] == ["user", "assistant"] * (len(turns) // 2)
         and all(
             len(m) == 2 and m["content"].strip() and "think>" not in m["content"] for m in messages

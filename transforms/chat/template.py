@@ -15,6 +15,7 @@ from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.chat.conversation import Conversation
 from lengthwise.transforms.chat.jinja import compile_template
 from lengthwise.transforms.fields.messages import Message
+from lengthwise.transforms.sandbox import LimitError
 from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained
 
 Span = tuple[int, int]
@@ -26,22 +27,37 @@ INVISIBLE = "\U00050003"
 """The template sees this character, but it is taken out of the rendered text."""
 _FIRST_ALIAS = 0x50004
 ALIAS = re.compile("[\U00050004-\U0006ffff]")
+MARKER = re.compile(rf"{ALIAS.pattern}|<[^<>\s]+>|\[/?[A-Z_]+\]")
+"""This matches a special token, and text that looks like one."""
 _NO_CHARACTER = re.compile("[\ud800-\udfff\U00050000-\U0006ffff]")
 _ESCAPED_THOUGHT_TAG = re.compile(f"{_ESCAPE}(?=</?think>)")
+_PARAMETERS = {"type": "object", "properties": {"a": {"type": "integer", "description": "A"}}}
+_FUNCTION = {"name": "f", "description": "F", "parameters": _PARAMETERS | {"required": ["a"]}}
+_TOOL = {"type": "function", "function": _FUNCTION} | _FUNCTION
 
 
 class ChatTemplate:
     def __init__(
-        self, pretrained: Pretrained, source: str, date: str | None, *, special_tokens: bool
+        self,
+        pretrained: Pretrained,
+        source: str,
+        date: str | None,
+        *,
+        special_tokens: bool,
+        needs_tools: bool = False,
     ) -> None:
-        """The template sees `date` as today's. Messages may spell `special_tokens` if true."""
+        """The template sees `date` as today's. Messages may spell `special_tokens` if true.
+        One that `needs_tools` gets a made-up tool when it is probed without any."""
         self.source, self._template = source, compile_template(source)
         self._escapes = not special_tokens
-        self._variables: dict[str, Any] = {"tools": None, "documents": None}
+        self._variables: dict[str, Any] = {
+            "tools": [_TOOL] if needs_tools else None,
+            "documents": None,
+        }
         self._variables |= pretrained.named_tokens | {
             f"{role}_token": pretrained.tokens[id_]
             for role in ("pad", "unk", "bos", "eos")
-            if (id_ := pretrained.id_of(role)) is not None
+            if (id_ := pretrained.id_of(role)) is not None and (role != "bos" or pretrained.has_bos)
         }
         if date:
             self._variables["strftime_now"] = datetime.datetime.fromisoformat(date).strftime
@@ -68,6 +84,8 @@ class ChatTemplate:
         given = {"messages": list(messages), "add_generation_prompt": prompt}
         try:
             text = self._template.render({**self._variables, **variables, **given})
+        except LimitError:
+            raise
         except Exception as error:  # A template is a program, and can fail as any does.
             raise InputError(f"the template fails with {str(error)[:200]!r}") from error
         first, *escaped = text.replace(INVISIBLE, "").split(_ESCAPE)

@@ -6,6 +6,7 @@ earlier turns, as Qwen3's does with thoughts, therefore gives several examples.
 """
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from lengthwise.dataset.errors import InputError
@@ -17,6 +18,13 @@ from lengthwise.transforms.formats.limits import RECORD_BYTES
 from lengthwise.transforms.tokenizers.cuts import LONGEST_RUN
 
 _ANCHOR = "ZqAnchorqZ"
+_RENDERED_MESSAGES = 100_000
+"""Rendering up to each turn takes quadratic time. This allows about 300 exchanges."""
+_ONLY_LAST = "--train-on last learns only the last turn"
+
+
+class TooLongError(InputError):
+    """A conversation is too long, in whatever form the template gets it."""
 
 
 class Rendered(NamedTuple):
@@ -37,29 +45,49 @@ class Turn(NamedTuple):
 
 def whole_text(renderer: Renderer, conversation: Conversation) -> str:
     text = renderer.text(conversation.messages, conversation.variables)
-    if len(text) > LONGEST_RUN // 4 and len(text.encode()) > LONGEST_RUN:  # It is tokenized whole.
-        raise InputError(f"it is longer than the limit of {LONGEST_RUN >> 20} MiB")
+    check_length(text)
     return text
 
 
+def check_length(text: str) -> None:
+    if len(text) > LONGEST_RUN // 4 and len(text.encode()) > LONGEST_RUN:  # It is tokenized whole.
+        raise TooLongError(f"it is longer than the limit of {LONGEST_RUN >> 20} MiB")
+
+
 def examples_of(
-    renderer: Renderer, markers: TurnMarkers, conversation: Conversation
+    renderer: Renderer,
+    markers: TurnMarkers,
+    conversation: Conversation,
+    found: Mapping[int, list[Span]] = {},
 ) -> list[Rendered]:
-    """Returns examples in which each learnt turn is once. The whole conversation's is the last."""
+    """Returns examples in which each learnt turn is once. The whole conversation's is the last.
+
+    `found` gives a turn the spans of earlier ones, which are known to be in its own text. A
+    labelled conversation learns only the turns after the last one that is rewritten.
+    """
     examples = [Rendered(whole_text(renderer, conversation), [], len(conversation.messages))]
+    if sum(conversation.learnt) > _RENDERED_MESSAGES and not conversation.is_labelled:
+        raise TooLongError(
+            f"the template needs a rendering of its own for each of {len(conversation.learnt):,} "
+            f"turns, which takes too long; {_ONLY_LAST}"
+        )
     size = 0
     for number in reversed(conversation.learnt):
-        turn = turn_of(renderer, markers, conversation, number)
+        turn, earlier = turn_of(renderer, markers, conversation, number), found.get(number, [])
         if (spans := spans_within(examples[-1].text, turn, markers)) is not None:
-            examples[-1].spans[:0] = spans
+            examples[-1].spans[:0] = earlier + spans
             continue
+        is_whole = number + 1 == len(conversation.messages)
+        if conversation.is_labelled and not is_whole:
+            break
         spans = [(start, min(end, len(turn.whole))) for start, end in turn.spans]
-        example = Rendered(turn.whole, spans, number + 1)
-        examples[len(examples) * (number + 1 < examples[0].messages) :] = [example]
+        examples[0 if is_whole else len(examples) :] = [
+            Rendered(turn.whole, earlier + spans, number + 1)
+        ]
         if (size := size + len(turn.whole)) > RECORD_BYTES:
-            raise InputError(
+            raise TooLongError(
                 "the template rewrites its turns, so each needs an example of its own, and those "
-                f"exceed {RECORD_BYTES >> 20} MiB; --train-on last learns only the last turn"
+                f"exceed {RECORD_BYTES >> 20} MiB; {_ONLY_LAST}"
             )
     return examples[::-1]
 
@@ -89,7 +117,9 @@ def turn_of(
         start, own_start = _starts_after_rewriting(renderer, conversation, number, prompt, own)
     whole = prompt[:start] + own[own_start:]
     text, unmatched = whole.removesuffix(markers.trailer), prompt[start:]
-    tags = renderer.template.tags(own, *renderer.formed(messages, variables)) * markers.tagged
+    tags = (
+        renderer.template.tags(own, *renderer.formed(messages, variables)) if markers.tagged else []
+    )
     spans = [(a + start - own_start, b + start - own_start) for a, b in tags if b > own_start]
     if len(text) <= start or (markers.tagged and not spans):
         raise InputError(f"the template leaves out message {number + 1}")

@@ -6,7 +6,7 @@ import orjson
 import pyarrow as pa
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.fields.messages import messages_of, without_nulls
+from lengthwise.transforms.fields.messages import messages_of, unfilled
 from lengthwise.transforms.fields.text import Text
 from lengthwise.transforms.fields.values import Unusable
 
@@ -22,4 +22,4 @@ class Chat(Text):
         return None
 
     def from_arrow(self, value: Any) -> Any:
-        return without_nulls(value)
+        return unfilled(value)

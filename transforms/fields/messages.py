@@ -11,7 +11,11 @@ from lengthwise.dataset.errors import InputError
 Message = dict[str, Any]
 
 THOUGHT_KEYS = ("reasoning_content", "thinking", "reasoning")
+MEDIA_KEYS = ("image", "images", "video", "videos", "audios")
+FILLED = "_filled"
+"""This key marks a message whose calls have nulls that Arrow may have filled in."""
 
+_ARGUMENT_KEYS = ("arguments", "input")
 _CALLING_ROLES = ("function_call", "tool_call")
 _ROLES = {
     "human": "user",
@@ -41,7 +45,7 @@ def messages_of(value: Any) -> list[Message]:
             raise InputError(f"message {number} is not an object")
     # Arrow gives each object the keys of all the others, with nulls, and exports keep those.
     if any(item.get("role") == "user" and item.get("tool_calls", ()) is None for item in items):
-        items = without_nulls(items)
+        items = unfilled(items)
     return [message for n, item in enumerate(items, 1) for message in _messages(item, n)]
 
 
@@ -52,6 +56,14 @@ def is_conversation(value: Any) -> bool:
     if isinstance(value, str):
         return bool(_SPELT_MESSAGES.match(value))
     return isinstance(value, dict) or (isinstance(value, list) and any(map(is_conversation, value)))
+
+
+def awaits_answer(value: Any) -> bool:
+    """Returns whether a value is a conversation whose last message is not the assistant's."""
+    try:
+        return bool(messages_of(value)[-1]["role"] != "assistant")
+    except InputError:
+        return False
 
 
 def parsed(value: Any, name: str) -> Any:
@@ -84,6 +96,25 @@ def without_nulls(value: Any, spared: tuple[str, ...] = ()) -> Any:
     return [without_nulls(item, spared) for item in value] if isinstance(value, list) else value
 
 
+def unfilled(value: Any) -> Any:
+    """Removes the nulls with which Arrow fills uneven messages. Those in a call's arguments may be
+    meant, so they stay, and their message is marked."""
+    if isinstance(value, list):
+        return list(map(unfilled, value))
+    kept = _without_outer_nulls(value)
+    return kept if kept == without_nulls(kept) else kept | {FILLED: True}
+
+
+def _without_outer_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: item if key in _ARGUMENT_KEYS and value.get("name") else _without_outer_nulls(item)
+            for key, item in value.items()
+            if item is not None
+        }
+    return list(map(_without_outer_nulls, value)) if isinstance(value, list) else value
+
+
 def _messages(given: Message, number: int) -> Iterator[Message]:
     """Yields the message, after a message for each tool's result that its content holds."""
     message = {key: value for key, value in given.items() if value is not None}
@@ -99,6 +130,8 @@ def _messages(given: Message, number: int) -> Iterator[Message]:
         content, message["tool_calls"] = "", parsed(content, f"the call of message {number}")
     if "function_call" in message and not message.get("tool_calls"):
         message["tool_calls"] = [{"type": "function", "function": message.pop("function_call")}]
+    if not content and message.get("refusal"):
+        content = message.pop("refusal")
     if content is None and any(map(message.get, ("tool_calls", *THOUGHT_KEYS))):
         content = ""
     if known in ("tool", "ipython") and not isinstance(content, str | None):
@@ -113,9 +146,13 @@ def _messages(given: Message, number: int) -> Iterator[Message]:
             return
     if not isinstance(content, str):
         raise InputError(f"the `{keys[1]}` of message {number} is not text")
-    if message.get("images") or message.get("image"):
-        raise InputError(f"message {number} holds an image, which would be left out")
+    if message and (key := next(filter(message.get, (*MEDIA_KEYS, "audio")), None)):
+        raise InputError(f"message {number} {holds_media(key)}")
     yield {"role": known, "content": content} | message
+
+
+def holds_media(key: str) -> str:
+    return f"holds {'an image' if 'image' in key else key.rstrip('s')}, which would be left out"
 
 
 def _type_of(part: Any) -> Any:
@@ -148,8 +185,13 @@ def _text_of(parts: list[Any], message: Message, number: int) -> str:
             function = {"name": part.get("name"), "arguments": part.get("input", {})}
             call = {"id": part.get("id"), "type": "function", "function": function}
             message["tool_calls"] = [*message.get("tool_calls", ()), call]
+        elif kind in _CALLING_ROLES:
+            call = parsed(text or part.get(kind), f"the call of message {number}")
+            call = call or {key: value for key, value in part.items() if key != "type"}
+            calls = call if isinstance(call, list) else [call]
+            message["tool_calls"] = [*message.get("tool_calls", ()), *calls]
         elif "image" in str(kind):
-            raise InputError(f"message {number} holds an image, which would be left out")
+            raise InputError(f"message {number} {holds_media('image')}")
         else:
             raise InputError(f"message {number} has a part of type {kind!r}, which is not text")
     return "".join(texts)

@@ -2,8 +2,9 @@
 
 import functools
 import math
+import re
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from lengthwise.dataset.stats import SAMPLES_PER_REASON, Drop, RecordStats
 from lengthwise.transforms.fields.codec import STRINGS, Codec, require
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.fields.lookup import codec_of
+from lengthwise.transforms.fields.setting import VERDICT
 from lengthwise.transforms.fields.values import Unusable, plain
 from lengthwise.transforms.formats import padding
 from lengthwise.transforms.formats.records import (
@@ -24,6 +26,9 @@ from lengthwise.transforms.formats.records import (
     python_values,
 )
 
+UNUSED = "unused column "
+"""A counter with this prefix says that no field reads the column which follows. It stays 0."""
+_UNUSED_NOTED, _NAME_SHOWN = 40, 60
 _EXCERPT = 200
 _FAN_OUT = 32
 
@@ -55,6 +60,20 @@ def to_batch(rows: RawRecords, fields: Sequence[Field]) -> Records:
     return skipping_binaries(
         Records(columns.filter(good), rows.paths, file, line, rejects, rows.size)
     )
+
+
+def noting_unused(records: Records, names: Iterable[str], fields: Sequence[Field]) -> Records:
+    """Notes the columns of the input that no field reads, for the summary to name."""
+    paths = [f.path for f in fields if not f.name.startswith(VERDICT)]
+    paths += [field.padding_mask for field in fields if field.padding_mask]
+    used = {_top(path).strip().lower() for path in paths}
+    unused = [top for top in map(_top, names) if top.strip().lower() not in (*used, "")]
+    counters = {UNUSED + name[:_NAME_SHOWN]: 0 for name in unused[:_UNUSED_NOTED]}
+    return records.counting(RecordStats(counters=counters)) if counters else records
+
+
+def _top(path: str) -> str:
+    return re.split(r"[.\[]", path, maxsplit=1)[0]
 
 
 def skipping_binaries(records: Records) -> Records:

@@ -17,10 +17,11 @@ import numpy as np
 from lengthwise.transforms.catalog import FORMATS
 from lengthwise.transforms.fields.field import Field, inputs_of
 from lengthwise.transforms.formats import grouping, limits, padding, selectors
-from lengthwise.transforms.formats.columns import to_batch
+from lengthwise.transforms.formats.columns import noting_unused, to_batch
 from lengthwise.transforms.formats.content.pieces import Piece, Survey, whole
 from lengthwise.transforms.formats.files.sources import Source
 from lengthwise.transforms.formats.records import RawRecords, Records, coalesced
+from lengthwise.transforms.formats.tables import reader as tables
 
 
 class Reader(Protocol):
@@ -66,8 +67,18 @@ def _batches(pieces: Sequence[Piece], fields: Sequence[Field]) -> Iterator[Recor
             field.model_copy(update={"kind": "text"}) if encoding and field.traits.binary else field
             for field in fields
         ]
-        for rows in raw_records(list(run), wanted, limits.BATCH_BYTES):
-            yield to_batch(rows, wanted)
+        pieces = list(run)
+        header = _header(pieces[0])
+        for rows in raw_records(pieces, wanted, limits.BATCH_BYTES):
+            names = rows.names or rows.header or header
+            yield noting_unused(to_batch(rows, wanted), names, wanted)
+
+
+def _header(piece: Piece) -> Sequence[str]:
+    """Returns the columns of a table of text, if the piece is at its start."""
+    if piece.index or FORMATS[piece.source.format].module != "tables.reader":
+        return ()
+    return tables.column_names(piece.source)
 
 
 def raw_records(

@@ -139,6 +139,8 @@ class RawRecords:
     """If the fields come from different files, these are their paths."""
     masks: dict[str, Any] = field(default_factory=dict)
     """These are the values of each column that is some field's `padding_mask`."""
+    header: Sequence[str] = ()
+    """If all the records have the same columns, these are their names."""
 
 
 def python_values(values: Any) -> list[Any]:

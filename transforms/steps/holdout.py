@@ -26,7 +26,9 @@ class Holdout(Step):
     def __call__(self, records: Records) -> Records:
         fields, split, shares = self.context.fields, self.context.holdout, holdouts_of(self.spec)
         hashed = group_of(self.spec) or inputs_of([field for field in fields if field.is_sequence])
-        hashes = fingerprints([records.columns[field.name] for field in hashed]).view(">u8")[:, 0]
+        hashes = fingerprints(
+            [records.columns[field.name] for field in hashed if field.hashed]
+        ).view(">u8")[:, 0]
         sides = np.cumsum([*shares.values()]).searchsorted(hashes / 2.0**64, "right")
         sides[is_blank(records, fields)] = len(shares)
         others = sides != [*shares, TRAIN].index(split or TRAIN)

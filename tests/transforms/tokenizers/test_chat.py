@@ -200,6 +200,7 @@ def test_tool_calls_are_in_the_loss_and_their_results_are_not(model):
         (each(tagged(TURN), PROMPT), "do not enclose just"),
         (each(by_role(tagged(tagged(TURN)), TURN)), "nests"),
         ("{{ messages.append(1) }}", "unsafe"),
+        ("{{ 'x' * 10**10 }}", "chat template makes a value of more than 64 MiB"),
     ],
 )
 def test_a_template_that_cannot_be_masked_is_refused(model, template, reason):
@@ -215,6 +216,8 @@ CALL = {"tool_calls": [{"name": "f", "arguments": {"a": 1}}]}
     [
         ("{% if m.content %}" + TURN + "{% endif %}", {"content": ""}, {}, "leaves out message 2"),
         (TURN, CALL, {}, "leaves out a tool call of message 2"),
+        (TURN, {}, {"documents": [{"text": "a"}]}, "leaves out the documents"),
+        (TURN, {"channel": "analysis"}, {}, "leaves out the `channel` of message 2"),
         (TURN, {}, {"tools": '[{"name": "f"}]'}, "leaves out the tools"),
         (TURN, {"thinking": "Hm"}, {}, "leaves out the thought of message 2"),
         (

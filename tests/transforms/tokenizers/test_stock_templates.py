@@ -17,7 +17,7 @@ import pytest
 from chats import messages
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.chat import examples, excerpts
+from lengthwise.transforms.chat import excerpts
 from lengthwise.transforms.chat.conversation import conversation_of
 from lengthwise.transforms.chat.examples import ExampleMaker
 from lengthwise.transforms.chat.template import ChatTemplate
@@ -40,6 +40,7 @@ TOOLS = [
     {"type": "function", "function": {"name": "tide", "description": "A", "parameters": PARAMETERS}}
 ]
 THINKING = [m | {"reasoning": f"Hm{n}"} if n % 2 else m for n, m in enumerate(PLAIN)]
+THOUGHT = re.compile(r"(<think>\s*)?</think>\s*")
 OWN_TAGS = {"laguna", "laguna_v2", "laguna_v3", "laguna_v4", "muse_spark"}
 """These have generation tags of their own, which take in the turn's header where TRL's do not."""
 
@@ -60,7 +61,7 @@ def maker_of(source):
     return ExampleMaker(template), {ord(alias): name for name, alias in template.aliases.items()}
 
 
-def by_transformers(source, conversation, tools):
+def by_transformers(source, conversation, tools, **options):
     """The text and its tagged parts, or None for a template that does not take these messages."""
     from transformers.utils.chat_template_utils import render_jinja_template
 
@@ -68,7 +69,14 @@ def by_transformers(source, conversation, tools):
     day = datetime.date(2026, 1, 31)
     try:
         (text,), spans = render_jinja_template(
-            [conversation], tools, None, source, "endgeneration" in source, day=day, **TOKENS
+            [conversation],
+            tools,
+            None,
+            source,
+            "endgeneration" in source,
+            day=day,
+            **TOKENS,
+            **options,
         )
     except Exception:
         return None
@@ -99,14 +107,18 @@ def test_every_stock_template_learns_each_turn_once(folder):
                 continue
             counts[f"{name}, split"] += len(made) > 1
             text = made[-1].text.translate(spellings)
-            if (stock := by_transformers(source, given, tools)) and "Say2" in stock[0]:
-                is_open = path.stem.startswith("glm")
-                assert text == stock[0] + "<|user|>" * is_open, path.name
             tagged = training.exists() and by_transformers(training.read_text(), given, tools)
+            if (stock := by_transformers(source, given, tools)) and "Say2" in stock[0]:
+                shown = text.removesuffix("<|user|>" * path.stem.startswith("glm"))
+                if shown != stock[0]:
+                    counts[f"{name}, with empty thoughts"] += 1
+                    assert (len(made), THOUGHT.sub("", shown)) == (1, THOUGHT.sub("", stock[0]))
+                    assert not tagged or tagged[0] in (shown, text, stock[0]), path.name
             if tagged and tagged[0] == text and path.stem not in OWN_TAGS:
                 counts[f"{name}, compared"] += 1
                 theirs = "".join(tagged[1])
                 assert learnt[-1] == theirs[-len(learnt[-1]) * (len(made) > 1) :], path.name
+    print(counts)
     assert counts["plain"] >= 108, counts  # docs/fine-tuning.md has these counts.
     assert min(counts["tools"], counts["thoughts"], counts["plain, compared"]) >= 50
 
@@ -142,10 +154,10 @@ def test_excerpts_give_the_spans_of_rendering_up_to_each_turn(folder, monkeypatc
                 continue
             with monkeypatch.context() as patch:
                 patch.setattr(excerpts, "_FEW_TURNS", 1)
-                patch.setattr(examples, "examples_of", slow := Mock(wraps=examples.examples_of))
+                patch.setattr(excerpts, "examples_of", slow := Mock(wraps=excerpts.examples_of))
                 assert maker(conversation) == expected, (path.name, questions, thoughts)
             counts["one example"] += len(expected) == 1
-            counts["by excerpts"] += not slow.called
+            counts["by excerpts"] += all(len(c.args[2].learnt) == 1 for c in slow.call_args_list)
     assert counts["by excerpts"] >= 0.9 * counts["one example"] > 150
 
 
@@ -161,3 +173,46 @@ def test_the_messages_rendered_grow_linearly_with_an_agents_turns(folder, monkey
         assert re.findall(r"Hm\d+", learnt) == [m["reasoning"] for m in given if m.get("weight")]
         rendered.append(sum(len(call.args[0]) for call in text.call_args_list))
     assert rendered[1] < 5 * rendered[0]
+
+
+@pytest.mark.parametrize("thinking", [True, False])
+@pytest.mark.parametrize(("turns", "questions"), [(2, 2), (5, 5), (6, 2), (40, 1), (40, 3)])
+def test_qwen3s_empty_thought_is_kept_as_in_trls_training_template(
+    folder, turns, questions, thinking
+):
+    maker, spellings = maker_of((folder / "qwen3.jinja").read_text())
+    given = agents_conversation(random.Random(1), turns, questions=questions, thoughts=False)
+    given = [{key: value for key, value in m.items() if key != "weight"} for m in given]
+    first = next(message for message in given if message["role"] == "assistant")
+    first["content"] = "\n\n" + first["content"]
+    tools, options = TOOLS if questions < turns else None, {"enable_thinking": thinking}
+    settings = {"tools": tools, "chat_template_kwargs": options}
+    ((text, spans, _),) = maker(conversation_of(given, settings, 0, None))
+    training = (folder / "qwen3_training.jinja").read_text()
+    learnt = [text[start:end].translate(spellings) for start, end in spans]
+    assert (text.translate(spellings), learnt) == by_transformers(training, given, tools, **options)
+
+
+def test_a_labelled_conversation_is_one_example_as_the_template_renders_it(folder):
+    maker, spellings = maker_of(source := (folder / "qwen3.jinja").read_text())
+    thinking = [m | {"reasoning_content": "Hm"} if n % 2 else m for n, m in enumerate(PLAIN)]
+    for given in (PLAIN, PLAIN[:3], thinking, thinking * 750):
+        (example,) = maker(conversation_of(given, {}, 0, None)._replace(is_labelled=True))
+        assert example.text.translate(spellings) == by_transformers(source, given, None)[0]
+
+
+@pytest.mark.parametrize(
+    ("template", "given", "reason"),
+    [
+        ("qwen3", THINKING * 750, "each of 1,500 turns.*--train-on last"),
+        ("llama3", CALLING * 750, "leaves out"),
+        ("llama3", THINKING * 750, "leaves out the thought"),
+    ],
+    ids=["rewritten", "calls", "thoughts"],
+)
+def test_a_long_chat_is_refused_after_few_renderings(folder, monkeypatch, template, given, reason):
+    maker, _ = maker_of((folder / f"{template}.jinja").read_text())
+    monkeypatch.setattr(maker._template, "text", text := Mock(wraps=maker._template.text))
+    with pytest.raises(InputError, match=reason):
+        maker(conversation_of(given, {}, 0, None))
+    assert sum(len(call.args[0]) for call in text.call_args_list) < 100 * len(given)

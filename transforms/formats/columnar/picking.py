@@ -26,7 +26,7 @@ class Picker:
         partitions = {unquote(key): _partition(unquote(value)) for key, _, value in folders}
         self._partitions = {key: value for key, value in partitions.items() if key not in names}
         self._is_whole = fields[0].path == selectors.WHOLE
-        self._path, known = path, [*names, *self._partitions]
+        self._path, self._names, known = path, names, [*names, *self._partitions]
         self._paths = known if self._is_whole else [field.path for field in fields]
         self._optional = {field.path for field in fields if field.optional}
         self._routes = [_route(path, wanted, known) for wanted in self._paths]
@@ -44,7 +44,7 @@ class Picker:
         if self._is_whole:
             values = [as_dicts([name for name, *_ in self._routes], values)]
         line = np.arange(first, first + len(batch))
-        return RawRecords(values, [self._path], np.zeros_like(line), line, size)
+        return RawRecords(values, [self._path], np.zeros_like(line), line, size, header=self._names)
 
 
 def no_records(path: str, fields: Sequence[Field], size: int) -> RawRecords:

@@ -76,6 +76,11 @@ def configured(tokenizer: Tokenizer, config: Config, model_config: Config) -> To
     return tokenizer
 
 
+def has_default_bos(tokenizer: Tokenizer, config: Config, model_config: Config) -> bool:
+    """Returns whether the tokenizer's class has a `bos_token` where its files name none."""
+    return _class_of(tokenizer, config, model_config) not in (None, "Bert", "Qwen2", "T5")
+
+
 def _class_of(tokenizer: Tokenizer, config: Config, model_config: Config) -> str | None:
     """Returns the tokenizer's class name without "Tokenizer", or None to follow the file."""
     model_type = model_config.get("model_type")

@@ -42,6 +42,7 @@ def read_model(
     """Returns the vocabulary with the model's markers, and the files to save with the graph."""
     files = pretrained.read(path).files
     if spec.chat_template:
+        files.pop(pretrained.TEMPLATE_ASSETS["tool_use"], None)
         files |= {pretrained.CHAT_TEMPLATE: storage.read_given(spec.chat_template)}
     model = _parsed(*files.items())
     model.source = path

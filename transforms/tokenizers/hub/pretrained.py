@@ -15,14 +15,17 @@ from tokenizers import AddedToken, Tokenizer, models
 from lengthwise.dataset import storage
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.tokenizers.hub import disk_cache
-from lengthwise.transforms.tokenizers.hub.configuration import configured
+from lengthwise.transforms.tokenizers.hub.configuration import configured, has_default_bos
 
 TOKENIZER = "tokenizer.json"
 _CONFIG = "tokenizer_config.json"
 _SPECIAL_TOKENS = "special_tokens_map.json"
 _MODEL_CONFIG = "config.json"
 CHAT_TEMPLATE = "chat_template.jinja"
-FILES = (TOKENIZER, _CONFIG, _SPECIAL_TOKENS, _MODEL_CONFIG, CHAT_TEMPLATE)
+TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
+FILES = (TOKENIZER, _CONFIG, _SPECIAL_TOKENS, _MODEL_CONFIG, CHAT_TEMPLATE, TOOL_TEMPLATE)
+TEMPLATE_ASSETS = {"default": CHAT_TEMPLATE, "tool_use": posixpath.basename(TOOL_TEMPLATE)}
+"""A dataset keeps the model's files in one folder, where the templates have these names."""
 
 _Files = dict[str, bytes]
 Role = Literal["pad", "unk", "bos", "eos"]
@@ -61,7 +64,7 @@ def read(source: str) -> "Pretrained":
         if not storage.exists(path):
             raise InputError(f"The tokenizer {source} does not exist.")
         return Pretrained({TOKENIZER: storage.read(path)}, source).parsed()
-    paths = {name: storage.join(path, name) for name in FILES}
+    paths = {posixpath.basename(name): storage.join(path, name) for name in FILES}
     files = {name: storage.read(path) for name, path in paths.items() if storage.exists(path)}
     if TOKENIZER not in files:
         raise InputError(
@@ -277,6 +280,16 @@ class Pretrained:
         names = {k: v.get("content") if isinstance(v, dict) else v for k, v in values.items()}
         return {key: name for key, name in names.items() if isinstance(name, str)}
 
+    @property
+    def has_bos(self) -> bool:
+        """Returns whether a chat template gets a `bos_token`. As in transformers, an id in the
+        model's configuration is none. A lone file has one if it starts each text with it."""
+        if "bos_token" in self._config:
+            return "bos_token" in self.named_tokens
+        if not (self._config or self._model_config):
+            return self.template()[0].content == self.id_of("bos")
+        return has_default_bos(self._tokenizer, self._config, self._model_config)
+
     def needs_leading_space(self) -> bool:
         """Returns whether it knows the start of a word only by the space, as RoBERTa's does."""
         whole, first, second = (
@@ -301,12 +314,16 @@ class Pretrained:
 
     @property
     def chat_template(self) -> str | None:
-        if CHAT_TEMPLATE in self.files:
-            return self.files[CHAT_TEMPLATE].decode()
-        given = self._config.get("chat_template")
+        return self.chat_template_named("default")
+
+    def chat_template_named(self, name: str) -> str | None:
+        """Templates in files of their own replace all those of the configuration."""
+        if TEMPLATE_ASSETS[name] in self.files:
+            return self.files[TEMPLATE_ASSETS[name]].decode()
+        given = None if CHAT_TEMPLATE in self.files else self._config.get("chat_template")
         if isinstance(given, list):
-            return next((item["template"] for item in given if item["name"] == "default"), None)
-        return given
+            given = {item["name"]: item["template"] for item in given}
+        return (given if isinstance(given, dict) else {"default": given}).get(name)
 
     def _json(self, name: str) -> dict[str, Any]:
         try:
