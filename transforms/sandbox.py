@@ -223,7 +223,7 @@ class BoundedSandbox(sandbox.ImmutableSandboxedEnvironment):
             return obj[attribute]
         return super().getattr(obj, attribute)
 
-    def call(self, context: runtime.Context, function: Any, /, *given: Any, **named: Any) -> Any:  # type: ignore[override]
+    def call(self, context: runtime.Context, function: Any, /, *given: Any, **named: Any) -> Any:
         method = getattr(function, "__wrapped__", function)  # Jinja wraps `str.format`.
         subject = getattr(method, "__self__", None)
         if isinstance(subject, str | bytes | int) and (name := method.__name__) in _GROWTH:

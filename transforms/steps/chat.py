@@ -139,7 +139,9 @@ def _counting_repeats(records: Records, encoded: Sequence[EncodedChat]) -> Recor
     if not records.left_out.added:
         return records
     is_followed = (np.diff(records.line) == 0) & (np.diff(records.file) == 0)
-    repeated = sum(int((~encoded[row].loss_mask).sum()) for row in np.flatnonzero(is_followed))
+    repeated = sum(
+        int((~encoded[row].loss_mask).sum()) for row in np.flatnonzero(is_followed).tolist()
+    )
     return records.counting(RecordStats(counters={REPEATED_CONTEXT: repeated}))
 
 

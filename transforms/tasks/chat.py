@@ -28,7 +28,7 @@ _SETTINGS = tuple(dict.fromkeys((*_HASHED, "documents", *MEDIA_KEYS)))
 def is_labelled(spec: Spec) -> bool:
     """Returns whether a model learns a class or a number for each record, and not its words."""
     keeps_label = any(entry.partition("=")[0] in LABEL_NAMES for entry in spec.keep)
-    return bool(spec.label or spec.multilabel or keeps_label)
+    return bool(spec.label or keeps_label)
 
 
 def with_settings(fields: Sequence[Field]) -> tuple[Field, ...]:

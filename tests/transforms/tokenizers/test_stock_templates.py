@@ -113,7 +113,7 @@ def test_every_stock_template_learns_each_turn_once(folder):
                 if shown != stock[0]:
                     counts[f"{name}, with empty thoughts"] += 1
                     assert (len(made), THOUGHT.sub("", shown)) == (1, THOUGHT.sub("", stock[0]))
-                    assert not tagged or tagged[0] in (shown, text, stock[0]), path.name
+                    assert not tagged or tagged[0].startswith((shown, stock[0])), path.name
             if tagged and tagged[0] == text and path.stem not in OWN_TAGS:
                 counts[f"{name}, compared"] += 1
                 theirs = "".join(tagged[1])
