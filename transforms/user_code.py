@@ -1,4 +1,8 @@
-"""The files of `--filter` and `--map` are read by the launcher, and travel with the job."""
+"""The files of `--filter` and `--map` are read by the launcher, and travel with the job.
+
+So does the time, if `--where` reads the clock: all workers must see the same, and a refresh at
+another time must start again, as it does if the code has changed.
+"""
 
 import ast
 import hashlib
@@ -18,8 +22,11 @@ from typing import Any, NamedTuple
 from lengthwise.dataset import storage
 from lengthwise.transforms.formats.files.listing import NoInputError
 from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.steps.sql import moment_for
 
 _LOADING = threading.RLock()
+_CLOCK = "clock"
+"""No file has this path, since theirs are absolute."""
 
 
 class UserCode(NamedTuple):
@@ -30,7 +37,17 @@ class UserCode(NamedTuple):
 
 
 def read_code(spec: Spec) -> dict[str, UserCode]:
-    return {path: _read(path) for path in (e.rpartition(":")[0] for e in spec.filter + spec.map)}
+    code = {path: _read(path) for path in (e.rpartition(":")[0] for e in spec.filter + spec.map)}
+    return code | read_clock(spec)
+
+
+def read_clock(spec: Spec) -> dict[str, UserCode]:
+    moment = moment_for(spec.where)
+    return {_CLOCK: UserCode(_CLOCK, ((_CLOCK, _CLOCK, moment.encode()),))} if moment else {}
+
+
+def moment_of(code: Mapping[str, UserCode]) -> str | None:
+    return code[_CLOCK].modules[0][2].decode() if _CLOCK in code else None
 
 
 def digest_of(code: Mapping[str, UserCode]) -> str:

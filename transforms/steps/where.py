@@ -1,167 +1,205 @@
 """`--where` keeps the records for which an SQL condition holds. DuckDB evaluates it."""
 
-import json
-import re
 import reprlib
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.stats import RecordStats
+from lengthwise.transforms import user_code
 from lengthwise.transforms.formats import selectors
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.formats.whole_records import spelling_of
 from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.steps import cell_types, sql
+from lengthwise.transforms.steps.cell_types import TEXT
 from lengthwise.transforms.steps.step import Context, Step
-from lengthwise.transforms.steps.user_columns import (
-    as_number,
-    check_presence,
-    counting_presence,
-    is_null,
-)
+from lengthwise.transforms.steps.user_columns import check_presence, counting_presence, is_null
 
-_SETTINGS = {
-    "enable_external_access": False,
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "python_enable_replacements": False,
-    "threads": 1,
-}
-_QUOTES = ", and SQL has text in single quotes and the names of columns in double quotes"
-_ORDERINGS = re.compile("GREATER|LESS|BETWEEN")
-_DATE = re.compile(r"\d{4}-\d\d")
+_NULL, _CLOCK = "NULL", "the clock"
+_NULLS = (_NULL, "NULL::DATE", "NULL::VARCHAR", "NULL::DOUBLE")
+"""Some functions, such as `year`, take no NULL that lacks a type."""
 
 
 class Where(Step):
     def __init__(self, context: Context) -> None:
-        self._conditions = list(map(_Condition, context.spec.where))
+        code = user_code.read_clock(context.spec) if context.code is None else context.code
+        moment = user_code.moment_of(code)
+        self._evaluators = [_Evaluator(sql.Condition(text), moment) for text in context.spec.where]
 
     @staticmethod
     def is_needed(context: Context) -> bool:
         return bool(context.spec.where)
 
     def __call__(self, records: Records) -> Records:
-        for condition in self._conditions:
-            records = counting_presence(records, condition.columns.values())
-            records = records.without(~condition.holds(records), "where", "--where is not true")
+        for evaluator in self._evaluators:
+            records = counting_presence(records, _paths(evaluator.condition))
+            records = records.without(~evaluator.holds(records), "where", "--where is not true")
         return records
 
     @staticmethod
     def check(spec: Spec, stats: RecordStats) -> None:
-        for condition in map(_Condition, spec.where):
-            check_presence("--where", _QUOTES, condition.columns.values(), stats)
+        for condition in map(sql.Condition, spec.where):
+            check_presence("--where", sql.QUOTES, _paths(condition), stats)
 
 
-class _Condition:
-    """Only the values that it names go to DuckDB, each as a column of its own.
+def _paths(condition: sql.Condition) -> list[tuple[str, ...]]:
+    return list(dict.fromkeys(use.path for use in condition.uses if not use.is_clock))
 
-    Records whose values have the same types are evaluated together, so that a record's result
-    does not depend on its neighbours.
-    """
 
-    def __init__(self, sql: str) -> None:
-        import duckdb  # Only builds with --where spend the time.
+class _Column(NamedTuple):
+    values: list[Any]
+    types: list[Any]
+    """A value that goes to DuckDB as text has the name of an SQL type, and any other its class."""
+    others: list[Any]
+    """Each value has this type instead if the condition fails on the first."""
 
-        self._text, self._errors = sql, (duckdb.Error, pa.ArrowException, OverflowError, ValueError)
-        self._database = duckdb.connect(config=dict(_SETTINGS))
-        self._database.execute("SET TimeZone = 'UTC'; SET lock_configuration = true")
-        try:
-            query = f"SELECT #1 FROM records WHERE {duckdb.SQLExpression(sql)}"
-            tree = json.loads(self._value("SELECT json_serialize_sql(?::VARCHAR)", query))
-            condition = tree["statements"][0]["node"]["where_clause"]
-        except (duckdb.Error, KeyError) as error:
-            raise InputError(f"--where {sql} is no SQL condition: {_first_line(error)}.") from None
-        self.columns: dict[str, list[str]] = {}
-        self._literals: dict[str, list[tuple[str, bool]]] = defaultdict(list)
-        """Each column is compared with these texts, and each of them perhaps by order."""
-        self._flatten(condition, set())
-        self._query = self._value("SELECT json_deserialize_sql(?::JSON)", json.dumps(tree))
 
-    def _value(self, query: str, argument: str) -> Any:
-        return self._database.execute(query, [argument]).fetchall()[0][0]
+class _Evaluator:
+    """Only the values that the condition names go to DuckDB. Records whose values have the same
+    types go together, so that a record's result does not depend on its neighbours."""
 
-    def _flatten(self, node: dict[str, Any], parameters: set[str]) -> set[Any]:
-        """Makes a path such as `meta.score` one name. Returns the kinds of leaf below `node`."""
-        kind = node.get("literal", {}).get("kind") or node.get("class")
-        if kind == "COLUMN_REF" and (path := node["column_names"])[0] not in parameters:
-            node["column_names"] = [".".join(path)]
-            self.columns[".".join(path)] = path
-        if kind == "LAMBDA" and node["expr"]["class"] != "CONSTANT":
-            named = node["lhs"].get("children", [node["lhs"]])
-            parameters = parameters | {n for name in named for n in name.get("column_names", ())}
-        values = (item for v in node.values() for item in (v if isinstance(v, list) else [v]))
-        children = [child.get("expression", child) for child in values if isinstance(child, dict)]
-        kinds = {kind}.union(*(self._flatten(child, parameters) for child in children))
-        if kind == "COMPARISON" and "STRING" in kinds and "COLUMN_REF" not in kinds:
-            raise InputError(f"--where {self._text} has a comparison with no column{_QUOTES}.")
-        literals = (child["literal"] for child in children if "literal" in child)
-        for text in (literal["text"] for literal in literals if literal["kind"] == "STRING"):
-            for name in (name for child in children for name in child.get("column_names", ())):
-                self._literals[name].append((text, bool(_ORDERINGS.search(node["type"]))))
-        return kinds
+    def __init__(self, condition: sql.Condition, moment: str | None) -> None:
+        import duckdb
+
+        self.condition, self._moment = condition, moment
+        self._errors = duckdb.Error, pa.ArrowException, OverflowError, ValueError
+        self._type_errors = duckdb.BinderException, duckdb.CatalogException
+        self._error: Exception | None = None
+        if moment:
+            condition.set_clock(moment)
 
     def holds(self, records: Records) -> Any:
-        readings = [self._readings(name, records) for name in self.columns]
-        groups: dict[tuple[type, ...], list[int]] = defaultdict(list)
-        for row, *values in zip(range(len(records.line)), *(r[0] for r in readings), strict=True):
-            groups[tuple(map(type, values))].append(row)
+        columns = {use: _column(use, records) for use in self.condition.uses}
+        for uses in self.condition.compared:
+            _make_comparable([columns[use] for use in uses])
+        groups: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+        types = (each for column in columns.values() for each in (column.types, column.others))
+        for key in zip(range(len(records.line)), *types, strict=True):
+            groups[key[1:]].append(key[0])
         holds = np.zeros(len(records.line), bool)
         for rows in groups.values():
-            holds[self._passing(rows, readings, records)] = True
+            holds[self._passing(rows, list(columns.values()), records)] = True
         return holds
 
-    def _readings(self, name: str, records: Records) -> list[list[Any]]:
-        """Returns a column's values, and for a table's cells first the numbers that they spell."""
-        (first, *rest), literals = self.columns[name], self._literals[name]
-        values = selectors.follow(records.dicts or [], [spelling_of(first, records), *rest])
-        if any(is_ordered and _DATE.match(text) for text, is_ordered in literals):
-            for row, value in enumerate(values):
-                if isinstance(value, str) and value and not _DATE.match(value):
-                    raise InputError(
-                        f"{records.location(row)}: --where would compare {value[:40]!r} with a "
-                        f"date as text. Convert it, as in strptime({name}, '%m/%d/%Y')."
-                    )
-        if not records.has_cells:
-            return [values]
-        if all(text for text, _ in literals):  # Databases read an empty cell as NULL too.
-            values = [value or None for value in values]
-        is_text = any(not is_ordered or as_number(text) is text for text, is_ordered in literals)
-        return [values] if is_text else [list(map(as_number, values)), values]
+    def _passing(self, rows: list[int], columns: Sequence[_Column], records: Records) -> list[int]:
+        passing = list[int]()
+        pairs = [(column.types[rows[0]], column.others[rows[0]]) for column in columns]
+        readings = (_NULLS if pair[0] == _NULL else dict.fromkeys(pair) for pair in pairs)
+        for types in product(*readings):
+            passed, rows = self._evaluated(rows, columns, types)
+            passing += passed
+            if not rows:
+                return passing
+        self._evaluated(rows[:1], columns, [first for first, _ in pairs])
+        values = reprlib.repr([column.values[rows[0]] for column in columns])
+        raise InputError(
+            f"{records.location(rows[0])}: --where {self.condition.text} fails on {values}: "
+            f"{sql.first_line(self._error)}. With try_cast(NAME AS DOUBLE), a value that is no "
+            "number counts as NULL, and strptime(NAME, FORMAT) reads a date."
+        )
 
-    def _passing(self, rows: list[int], readings: Sequence[Any], records: Records) -> list[int]:
-        first_error = None
-        for columns in product(
-            *(r[:1] if r[0][rows[0]] is r[-1][rows[0]] else r for r in readings)
+    def _evaluated(
+        self, rows: list[int], columns: Sequence[_Column], types: Sequence[Any]
+    ) -> tuple[list[int], list[int]]:
+        """Returns the rows for which the condition holds, and those on which it fails."""
+        database, condition = self.condition.database, self.condition.sql
+        try:
+            records = self._table(rows, columns, types)
+            found = database.execute(f"SELECT row FROM {records} WHERE {condition}").fetchall()
+            return [row for (row,) in found], []
+        except self._errors as error:
+            self._error = error
+        if len(rows) == 1 or isinstance(self._error, self._type_errors):
+            return [], rows
+        try:
+            records = self._table(rows, columns, types, "TRY_CAST")
+            query = f"SELECT row, TRY(({condition}) IS TRUE), is_cast FROM {records}"
+            tried = [(n, ok if cast else None) for n, ok, cast in database.sql(query).fetchall()]
+            return [row for row, ok in tried if ok], [row for row, ok in tried if ok is None]
+        except self._errors:  # Arrow cannot hold the values together, or TRY refuses the condition.
+            halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+            first, second = (self._evaluated(half, columns, types) for half in halves)
+            return first[0] + second[0], first[1] + second[1]
+
+    def _table(
+        self, rows: list[int], columns: Sequence[_Column], types: Sequence[Any], cast: str = "CAST"
+    ) -> str:
+        """Gives DuckDB the values, and returns the SQL of a table that has them in these types."""
+        arrays, selected, casts = {"row": pa.array(rows)}, ["row"], ["true"]
+        for (use, name), column, kind in zip(
+            self.condition.uses.items(), columns, types, strict=True
         ):
-            try:
-                arrays = [pa.array([_valid(column[row]) for row in rows]) for column in columns]
-                table = pa.table([rows, *arrays], ["row of the batch", *self.columns])
-                self._database.register("records", table)
-                return [row for (row,) in self._database.execute(self._query).fetchall()]
-            except self._errors as error:
-                first_error = first_error or error
-        if len(rows) == 1:
-            cause = _first_line(first_error)
-            values = reprlib.repr([reading[-1][rows[0]] for reading in readings])
-            raise InputError(
-                f"{records.location(rows[0])}: --where {self._text} fails on {values}: {cause}. "
-                "With try_cast(NAME AS DOUBLE), a value that is no number counts as NULL."
-            )
-        halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
-        return [row for half in halves for row in self._passing(half, readings, records)]
+            if kind == _CLOCK:
+                value = f"TIMESTAMPTZ '{self._moment}'::{sql.CLOCK_WORDS[use.path[0].lower()]}"
+            elif kind in _NULLS:
+                value = kind
+            else:
+                value = f"c{len(arrays)}"
+                arrays[value] = pa.array([_valid(column.values[row]) for row in rows])
+                if isinstance(kind, str):
+                    value = f"{cast}({value} AS {kind})"
+                    casts.append(f"{value} IS NOT NULL")
+            selected.append(f"{value} AS {sql.quoted(name)}")
+        self.condition.database.register("given", pa.table(arrays))
+        return f"(SELECT {', '.join(selected)}, {' AND '.join(casts)} AS is_cast FROM given)"
+
+
+def _column(use: sql.Use, records: Records) -> _Column:
+    first, dicts = spelling_of(use.path[0], records), records.dicts or []
+    values = selectors.follow(dicts, [first, *use.path[1:]])
+    # As in DuckDB, JSON's strings may be dates, but are never numbers.
+    possible = cell_types.ALL if records.has_cells else cell_types.TIMES
+    kinds = use.kinds if records.has_cells else use.kinds & possible
+    empty = _NULL if records.has_cells and not use.has_empty else TEXT
+    kind: Any
+    other: Any
+    types, others = list[Any](), list[Any]()
+    for row, value in enumerate(values):
+        kind = other = type(value)
+        if kind is str:
+            kind = cell_types.type_of(value, kinds) if value else empty
+            other = cell_types.type_of(value, possible) if kind == TEXT else TEXT if value else kind
+            if use.orders_dates and kind == TEXT and value:
+                _check_date(value, use, records.location(row))
+        elif kind is int and not -(2**63) <= value < 2**63:
+            kind = other = cell_types.type_of_integer(value)
+            values[row] = str(value)
+        elif kind is int and cell_types.AS_DOUBLES in use.kinds:
+            kind = other = "DOUBLE"
+        elif is_null(value):  # DuckDB would rank NaN, which means none, above any number.
+            kind = other = _CLOCK if first not in dicts[row] and use.is_clock else _NULL
+        types.append(kind)
+        others.append(other)
+    return _Column(values, types, others)
+
+
+def _check_date(value: str, use: sql.Use, location: str) -> None:
+    if not cell_types.STARTS_AS_DATE.match(value):
+        raise InputError(
+            f"{location}: --where would compare {value[:40]!r} with a date as text. Convert it, "
+            f"as in strptime({'.'.join(use.path)}, '%m/%d/%Y')."
+        )
+
+
+def _make_comparable(columns: Sequence[_Column]) -> None:
+    """Cells that are compared with each other are all text, unless they spell values alike."""
+    for row, types in enumerate(zip(*(column.types for column in columns), strict=True)):
+        if len(set(types)) == 1:
+            continue
+        spelt = {kind for kind in types if isinstance(kind, str)} - {_NULL, _CLOCK}
+        if len(set(map(cell_types.family_of, spelt))) > 1:
+            for column, kind in zip(columns, types, strict=True):
+                if kind in spelt and kind != TEXT:
+                    column.types[row], column.others[row] = TEXT, kind
 
 
 def _valid(value: Any) -> Any:
-    """Arrow takes no lone surrogates. DuckDB would rank NaN, which means none, above any number."""
-    if isinstance(value, str):
-        return value if value.isascii() else value.encode(errors="replace").decode()
-    return None if is_null(value) else value
-
-
-def _first_line(error: Exception | None) -> str:
-    return str(error).partition("\n")[0].rstrip(".!")
+    """Arrow takes no lone surrogates."""
+    is_valid = not isinstance(value, str) or value.isascii()
+    return value if is_valid else value.encode(errors="replace").decode()
