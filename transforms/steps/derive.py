@@ -2,20 +2,21 @@
 
 import operator
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
 from functools import partialmethod
+from itertools import chain
 from typing import Any
 
 import jinja2
 import jinja2.meta
 from jinja2 import nodes
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.stats import RecordStats
+from lengthwise.transforms.formats import limits, selectors
 from lengthwise.transforms.formats.records import Fault, Records
 from lengthwise.transforms.formats.whole_records import spelling_of
+from lengthwise.transforms.sandbox import BoundedSandbox, LimitError
 from lengthwise.transforms.spec import Spec, unescaped
 from lengthwise.transforms.steps.step import Context, Step
 from lengthwise.transforms.steps.user_columns import (
@@ -23,6 +24,7 @@ from lengthwise.transforms.steps.user_columns import (
     check_presence,
     counting_presence,
     is_null,
+    rewritten,
 )
 
 _FLAGS = {"true": "1", "false": "0"}
@@ -60,7 +62,7 @@ class _Flag(_Cell):
         return self not in ("", 0)
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
+class _Sandbox(BoundedSandbox):
     def getattr(self, obj: Any, attribute: str) -> Any:
         """A key such as `items` comes before the dict's method of that name."""
         is_key = isinstance(obj, dict) and attribute in obj
@@ -101,8 +103,48 @@ class _Template:
         tested = {id(name) for test in tests for name in (test, *test.find_all(nodes.Name))}
         printed = {name.name for name in tree.find_all(nodes.Name) if id(name) not in tested}
         self._cells = {name: _Cell if name in printed else _Flag for name in used}
+        self._parts = _joined_parts(tree)
 
-    def render(self, record: dict[str, Any], keys: Mapping[str, str], has_cells: bool) -> str:
+    def applied(self, records: Records) -> Iterator[Records]:
+        records, name = counting_presence(records, self.paths), spelling_of(self.name, records)
+        keys = {variable: spelling_of(variable, records) for variable in self._cells}
+        dicts = records.dicts or []
+        if (texts := self._joined(dicts, keys)) is not None:
+            for record, text in zip(dicts, texts, strict=True):
+                record[name] = text
+            return iter([records])
+
+        def derived(row: int) -> tuple[dict[str, Any] | Fault, list[str]]:
+            try:
+                text = self._rendered(dicts[row], keys, records.has_cells)
+            except jinja2.UndefinedError as error:
+                return Fault("missing_in_template", f"In --derive {name}, {error}."), []
+            except Exception as error:
+                kind = "" if isinstance(error, LimitError) else f"raised {type(error).__name__}: "
+                cause = f"--derive {name} {kind}{error}"
+                raise InputError(f"{records.location(row)}: {cause}") from None
+            return dicts[row] | {name: text}, [text]
+
+        return rewritten(records, map(derived, range(len(dicts))), f"--derive {name}")
+
+    def _joined(self, dicts: list[dict[str, Any]], keys: Mapping[str, str]) -> Iterator[str] | None:
+        """Joins whole columns at once, if they hold only short strings and integers."""
+        if not self._parts:
+            return None
+        columns, size = list[Any](), 0
+        for part in self._parts:
+            if isinstance(part, str):
+                column = [part] * len(dicts)
+            else:
+                column = selectors.follow(dicts, [keys[part[0]], *part[1:]])
+            if not (types := set(map(type, column))) <= {str, int}:
+                return None
+            columns.append(list(map(str, column)) if int in types else column)
+            size += sum(map(len, columns[-1]))
+        is_short = 4 * size <= limits.RECORD_BYTES  # A character has up to four bytes.
+        return map("".join, zip(*columns, strict=True)) if is_short else None
+
+    def _rendered(self, record: dict[str, Any], keys: Mapping[str, str], has_cells: bool) -> str:
         values: dict[str, Any] = {_WHOLE_RECORD: record}
         for name, key in keys.items():
             if not is_null(value := record.get(key)):
@@ -110,9 +152,17 @@ class _Template:
                 values[name] = self._cells[name](value) if is_cell else value
         return self._template.render(values)
 
-    def keys(self, records: Records) -> dict[str, str]:
-        """Returns the key that each variable has in these records."""
-        return {name: spelling_of(name, records) for name in self._cells}
+
+def _joined_parts(tree: nodes.Template) -> list[str | tuple[str, ...]]:
+    """Returns the texts and the columns' paths of a template that has nothing else."""
+    if len(tree.body) != 1 or not isinstance(output := tree.body[0], nodes.Output):
+        return []
+    parts = [n.data if isinstance(n, nodes.TemplateData) else _path(n) for n in output.nodes]
+    names = [part[:1] for part in parts if isinstance(part, tuple)]
+    is_plain = all(
+        name and name[0] not in (_WHOLE_RECORD, "self", *_JINJA.globals) for name in names
+    )
+    return parts if is_plain else []
 
 
 def _path(node: nodes.Node) -> tuple[str, ...]:
@@ -133,21 +183,11 @@ class Derive(Step):
     def is_needed(context: Context) -> bool:
         return bool(context.spec.derive)
 
-    def __call__(self, records: Records) -> Records:
+    def batches(self, records: Records) -> Iterator[Records]:
+        parts = iter([records])
         for template in self._templates:
-            records, dicts, faults = counting_presence(records, template.paths), [], {}
-            name, keys = spelling_of(template.name, records), template.keys(records)
-            for row, record in enumerate(records.dicts or ()):
-                try:
-                    record = record | {name: template.render(record, keys, records.has_cells)}
-                except jinja2.UndefinedError as error:
-                    faults[row] = Fault("missing_in_template", f"In --derive {name}, {error}.")
-                except Exception as error:
-                    cause = f"--derive {name} raised {type(error).__name__}: {error}"
-                    raise InputError(f"{records.location(row)}: {cause}") from None
-                dicts.append(record)
-            records = replace(records, dicts=dicts).rejecting(faults)
-        return records
+            parts = chain.from_iterable(map(template.applied, parts))
+        return parts
 
     @staticmethod
     def check(spec: Spec, stats: RecordStats) -> None:

@@ -2,8 +2,8 @@
 
 import posixpath
 import traceback
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from lengthwise.dataset.errors import InputError
 from lengthwise.transforms import user_code
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.steps.step import Context, Step
+from lengthwise.transforms.steps.user_columns import rewritten
+from lengthwise.transforms.steps.watchdog import Stopped, Watchdog
 
 
 class _Function:
@@ -28,13 +30,30 @@ class _Function:
         self._function = function
 
     def results(self, records: Records) -> Iterator[Any]:
-        for row, record in enumerate(records.dicts or ()):
-            try:
-                result = self._function(dict(record))
-            except (Exception, SystemExit) as error:
-                cause = f"{self.title} {self._raised(error)}"
-                raise InputError(f"{records.location(row)}: {cause}") from None
-            yield result
+        with Watchdog() as watchdog:
+            for row, record in enumerate(records.dicts or ()):
+                try:
+                    result = watchdog.call(self._function, record)
+                except Stopped:
+                    raise InputError(
+                        f"{records.location(row)}: {self.title} {watchdog.cause} on this record. "
+                        "If it loads a model, do that at the top of its file."
+                    ) from None
+                except (Exception, SystemExit) as error:
+                    cause = f"{self.title} {self._raised(error)}"
+                    raise InputError(f"{records.location(row)}: {cause}") from None
+                yield result
+
+    def mapped(self, records: Records) -> Iterator[Records]:
+        def checked(row: int, result: Any) -> tuple[dict[str, Any], Iterable[Any]]:
+            if not isinstance(result, dict):
+                raise InputError(
+                    f"{records.location(row)}: {self.title} returned {type(result).__name__}, but "
+                    "must return the new record as a dict. --filter drops records."
+                )
+            return dict(result), result.values()
+
+        return rewritten(records, starmap(checked, enumerate(self.results(records))), self.title)
 
     def _raised(self, error: BaseException) -> str:
         frames = traceback.extract_tb(error.__traceback__)
@@ -74,15 +93,8 @@ class Map(Step):
     def is_needed(context: Context) -> bool:
         return bool(context.spec.map)
 
-    def __call__(self, records: Records) -> Records:
+    def batches(self, records: Records) -> Iterator[Records]:
+        parts = iter([records])
         for function in self._functions:
-            dicts = list(function.results(records))
-            for row, result in enumerate(dicts):
-                if not isinstance(result, dict):
-                    raise InputError(
-                        f"{records.location(row)}: {function.title} returned "
-                        f"{type(result).__name__}, but must return the new record as a dict. "
-                        "--filter drops records."
-                    )
-            records = replace(records, dicts=dicts)
-        return records
+            parts = chain.from_iterable(map(function.mapped, parts))
+        return parts
