@@ -31,6 +31,8 @@ class Conversation(NamedTuple):
     """If this is true, so is all else but the assistant's other messages."""
     is_labelled: bool = False
     """If this is true, a label describes the whole conversation, so it is one example."""
+    keeps_empty_thoughts: bool = False
+    """If this is true, every turn has its empty thought, even if only one turn is learnt."""
 
 
 def joined(columns: Mapping[str, Column]) -> tuple[list[Message], int]:

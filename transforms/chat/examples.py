@@ -134,4 +134,5 @@ def _keeps_empty_thoughts(conversation: Conversation) -> bool:
     if conversation.learns_context or conversation.is_labelled:
         return False
     turns = [n for n, message in enumerate(conversation.messages) if message["role"] == "assistant"]
-    return len(conversation.learnt) > 1 or turns == [len(conversation.messages) - 1]
+    has_several = conversation.keeps_empty_thoughts or len(conversation.learnt) > 1
+    return has_several or turns == [len(conversation.messages) - 1]

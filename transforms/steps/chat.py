@@ -88,6 +88,9 @@ class RenderChat(Step):
             )
             # Its target is the label, so it is not dropped for lack of a turn to learn.
             return [[w._replace(spans=w.spans or [(0, len(w.text))]) for w in wholes]]
+        if conversations[1:] and any(len(each.learnt) > 1 for each in conversations):
+            # The sides of a pair must show their prompt alike.
+            conversations = [each._replace(keeps_empty_thoughts=True) for each in conversations]
         sides = list(map(self._encoder.examples, conversations))
         if self.context.serving:
             return [[side[-1] for side in sides]]
