@@ -4,7 +4,7 @@ import json
 import os
 from typing import TYPE_CHECKING, Any
 
-from lengthwise.dataset import layout, storage
+from lengthwise.dataset import layout, lookup, removed, storage
 from lengthwise.dataset.description import describe_version
 from lengthwise.dataset.errors import DamagedError, InputError
 from lengthwise.dataset.schema import TRAIN
@@ -24,9 +24,12 @@ def _open(values: Values) -> layout.Version:
 
 def inspect(values: Values) -> None:
     version = _open(values)
-    examples = _examples(version, values)
+    removals = _removals(version, values["record"]) if values["record"] else []
+    examples = _examples(version, values, is_listed=bool(removals))
     if values["json"]:
         extra = {"examples": [example._asdict() for example in examples]} if examples else {}
+        if values["record"]:
+            extra = {"examples": [], **extra, "removed": list(map(_described, removals))}
         print(json.dumps(describe_version(version) | extra, indent=2))
         return
     summary.show(version)
@@ -38,6 +41,42 @@ def inspect(values: Values) -> None:
             + f", from {example.source}" * bool(example.source)
         )
         show_values(example)
+    _show_removals(removals)
+
+
+def _removals(version: layout.Version, record: str) -> list[removed.Removal]:
+    """Returns why the record was left out, if it was, and why each of its copies was."""
+    name = lookup.RecordName.parse(record)
+    samples = (drop for group in version.manifest.groups for drop in group.stats.samples)
+    sampled = (
+        removed.Removal(lookup.RecordName(drop.file, drop.line), drop.reason, drop.detail)
+        for drop in samples
+        if drop.file == name.file and name.line in (None, drop.line)
+    )
+    found: dict[tuple[lookup.RecordName, str], removed.Removal] = {}
+    for each in (
+        *removed.removals([version], [name]),
+        *removed.rejections(version, name),
+        *sampled,
+    ):
+        found.setdefault((each.record, each.reason), each)
+    return sorted(found.values(), key=lambda each: (each.record != name, each.record))
+
+
+def _described(removal: removed.Removal) -> dict[str, Any]:
+    original = str(removal.copy_of) if removal.copy_of else None
+    return removal._asdict() | {"record": str(removal.record), "copy_of": original}
+
+
+def _show_removals(removals: list[removed.Removal]) -> None:
+    if removals:
+        say("")
+    for each in removals:
+        say(f"{each.record} was dropped ({each.reason}): {each.detail}")
+    if originals := removed.originals(removals):
+        gone = {each.record for each in removals}
+        for record in (record for record in originals if record not in gone):
+            say(f"{record} is the copy that stayed. To remove it for good, remove its copies too.")
 
 
 def show_values(example: "DecodedExample") -> None:
@@ -46,7 +85,9 @@ def show_values(example: "DecodedExample") -> None:
         say(f"  {name:<{width}}  {_shown(value)}")
 
 
-def _examples(version: layout.Version, values: Values) -> list["DecodedExample"]:
+def _examples(
+    version: layout.Version, values: Values, *, is_listed: bool
+) -> list["DecodedExample"]:
     count, split, record, seed = (values[key] for key in ("examples", "split", "record", "random"))
     if count is None and record is None:
         if split is not None or seed is not None:
@@ -60,6 +101,8 @@ def _examples(version: layout.Version, values: Values) -> list["DecodedExample"]
         raise InputError(f"{version.root} was built with --analyze-only and holds no examples.")
     if (split := split or TRAIN) not in (known := version.manifest.splits):
         raise InputError(f"{version.root} has no split {split!r}; it has {', '.join(known)}.")
+    if is_listed and not any(lookup.find(version, [lookup.RecordName.parse(record)])):
+        return []
     with terminal.quiet(verbose=False):
         from lengthwise.pipeline.inspection import examples
 

@@ -1,7 +1,8 @@
 """Finds the records that have a copy before them, among entries that are in order of precedence.
 
 An entry has a key, and only entries with equal keys are compared. A record has one entry for exact
-copies, and one for each band of its signature.
+copies, and one for each band of its signature that another record shares. The bands are therefore
+first compared by their keys alone, which are small.
 """
 
 from typing import Any
@@ -9,33 +10,43 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.pipeline.duplicates.tables import EXACT, LOCATION, NEAR, RECORD
+from lengthwise.pipeline.duplicates.tables import EXACT, LOCATION, RECORD
 from lengthwise.transforms.arrays import Ints
 from lengthwise.transforms.cleaning import minhash
-from lengthwise.transforms.hashing import mixed
 
-ENTRIES = {
-    EXACT: np.dtype([("key", "<u8"), ("rest", "<u8"), ("values", "<u4"), *RECORD]),
-    NEAR: np.dtype([("key", "<u8"), ("sketch", "<u8", minhash.SKETCH_WORDS), *RECORD, *LOCATION]),
-}
+BAND = np.dtype([("key", "<u8"), ("place", "<u4")])
+"""A band's place counts the bands before it in its table."""
 COPY, COPY_WITH_OTHER_VALUES, NEAR_COPY = range(3)
 FINDING = np.dtype([*RECORD, ("verdict", "u1"), ("percent", "u1"), ("part", "<i4"), *LOCATION])
-"""The last four say how similar the match of a near-copy is, and where that match is."""
+"""The last four say how similar the match is, and where that match is."""
 
 _NEIGHBOURS = 8
 """An entry is compared with the first of its key, and with so many just before it. The time is
 therefore linear, even if a million pages share a key."""
+_PAIRS_AT_ONCE = 1024
+"""The sketches of so many pairs stay in the processor's cache."""
 
 
-def entries_of(kind: str, rows: Any, threshold: float | None) -> Any:
-    if kind == EXACT:
-        return rows.view(ENTRIES[EXACT])
-    keys = minhash.band_keys(rows["signature"], threshold or 1)
-    entries = np.empty(keys.shape, ENTRIES[NEAR])
-    entries["key"], entries["sketch"] = keys, minhash.sketches(rows["signature"])[:, None]
-    for name, _ in (*RECORD, *LOCATION):
-        entries[name] = rows[name][:, None]
-    return entries.ravel()
+def bands_of(rows: Any) -> Any:
+    bands = np.empty(rows["keys"].size, BAND)
+    bands["key"], bands["place"] = rows["keys"].ravel(), np.arange(len(bands))
+    return bands
+
+
+def shared(bands: Any) -> Ints:
+    """Returns the rising indices of the bands whose key another has too."""
+    firsts = _firsts(bands["key"][:, None])
+    return np.flatnonzero(np.bincount(firsts, minlength=len(firsts))[firsts] > 1)
+
+
+def near_entries(rows: Any, places: Any) -> Any:
+    """Returns an entry for the band at each of these places, with its record's sketch."""
+    names = [name for name in rows.dtype.names if name != "keys"]
+    entries = np.empty(len(places), [("key", "<u8"), *((n, rows.dtype[n]) for n in names)])
+    entries["key"], records = rows["keys"].ravel()[places], places // rows["keys"].shape[1]
+    for name in names:
+        entries[name] = rows[name][records]
+    return entries
 
 
 def findings(kind: str, entries: Any, parts: Any, threshold: float | None) -> tuple[Ints, Any]:
@@ -43,15 +54,15 @@ def findings(kind: str, entries: Any, parts: Any, threshold: float | None) -> tu
     if kind == EXACT:
         firsts = _firsts(np.stack([entries["key"], entries["rest"]], axis=1))
         copies = np.flatnonzero(firsts != np.arange(len(firsts)))
-        found = np.zeros(len(copies), FINDING)
-        differs = entries["values"][copies] != entries["values"][firsts[copies]]
+        matches, found = firsts[copies], np.zeros(len(copies), FINDING)
+        differs = entries["values"][copies] != entries["values"][matches]
         found["verdict"] = np.where(differs, COPY_WITH_OTHER_VALUES, COPY)
     else:
         copies, matches, similarities = _near_copies(entries, threshold or 1)
         found = np.zeros(len(copies), FINDING)
         found["verdict"], found["percent"] = NEAR_COPY, np.round(100 * similarities)
-        found["part"] = parts[matches]
-        found["source"], found["line"] = entries["source"][matches], entries["line"][matches]
+    found["part"] = parts[matches]
+    found["source"], found["line"] = entries["source"][matches], entries["line"][matches]
     found["item"], found["number"] = entries["item"][copies], entries["number"][copies]
     return copies, found
 
@@ -67,25 +78,28 @@ def _firsts(keys: Any) -> Ints:
 
 
 def _near_copies(entries: Any, threshold: float) -> tuple[Ints, Ints, Any]:
-    leaders = _firsts(entries["key"][:, None])
-    shared = np.flatnonzero(np.bincount(leaders, minlength=len(leaders))[leaders] > 1)
-    shared = shared[np.argsort(leaders[shared], kind="stable")]
-    sketches, identity = entries["sketch"][shared], entries["key"][shared]
-    for column in sketches.T:
-        identity = mixed(identity + column)
-    matches, best = _firsts(identity[:, None]), np.zeros(len(shared))
-    distinct = np.flatnonzero(matches == np.arange(len(shared)))
-    best[matches != np.arange(len(shared))] = 1
-    places = np.arange(len(distinct))
-    starts = np.maximum.accumulate(
-        np.where(np.diff(leaders[shared[distinct]], prepend=-1), places, 0)
-    )
-    for back in range(_NEIGHBOURS + 1):
-        later = np.flatnonzero(places - starts > back)
-        ours, theirs = distinct[later], distinct[later - back if back else starts[later]]
-        similarities = minhash.similarities(sketches[ours], sketches[theirs])
-        better = similarities > best[ours]
-        best[ours[better]], matches[ours[better]] = similarities[better], theirs[better]
+    leaders, sketches = _firsts(entries["key"][:, None]), entries["sketch"]
+    matches, best = leaders.copy(), np.zeros(len(entries))
+    later = np.flatnonzero(leaders != np.arange(len(leaders)))
+    best[later] = _similarities(sketches, later, leaders[later], threshold)
+    order = np.argsort(leaders, kind="stable")
+    places = np.flatnonzero(best[order] < threshold)
+    for back in range(1, _NEIGHBOURS + 1):
+        places = places[places > back]
+        places = places[leaders[order[places - back - 1]] == leaders[order[places]]]
+        ours, theirs = order[places], order[places - back]
+        matches[ours], best[ours] = theirs, _similarities(sketches, ours, theirs, threshold)
+        places = places[best[ours] < threshold]
     copies = np.flatnonzero(best >= threshold)
-    copies = copies[np.argsort(shared[copies])]
-    return shared[copies], shared[matches[copies]], best[copies]
+    return copies, matches[copies], best[copies]
+
+
+def _similarities(sketches: Any, ours: Ints, theirs: Ints, threshold: float) -> Any:
+    """Returns the similarity of the least similar side, or of one that is below the threshold."""
+    least = np.ones(len(ours))
+    for side in np.hsplit(sketches, sketches.shape[1] // minhash.SKETCH_WORDS):
+        alike = np.flatnonzero(least >= threshold)
+        for pairs in np.split(alike, range(_PAIRS_AT_ONCE, len(alike), _PAIRS_AT_ONCE)):
+            estimates = minhash.similarities(side[ours[pairs]], side[theirs[pairs]])
+            least[pairs] = np.minimum(least[pairs], estimates)
+    return least

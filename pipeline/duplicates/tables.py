@@ -8,54 +8,75 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from lengthwise.transforms.cleaning import minhash, words
+from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.cleaning import minhash, texts, words
 from lengthwise.transforms.fields.field import Field, inputs_of
-from lengthwise.transforms.formats.records import Records
+from lengthwise.transforms.formats.records import Records, arrow_schema
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.steps import fingerprints
+from lengthwise.transforms.steps.lengths import is_dropped_for_length
+from lengthwise.transforms.steps.step import Context
 
 EXACT, NEAR = "exact", "near"
 RECORD = [("item", "<i4"), ("number", "<u4")]
 LOCATION = [("source", "<i4"), ("line", "<i8")]
-ROWS = {
-    EXACT: np.dtype([("hash", "<u8", 2), ("values", "<u4"), *RECORD]),
-    NEAR: np.dtype([("signature", "<u2", minhash.BINS), *RECORD, *LOCATION]),
-}
-MAX_BYTES = {EXACT: 32 << 20, NEAR: 4 << 20}
-"""A part with more rows has several tables. Signatures grow sixfold when they are compared."""
+MAX_BYTES = {EXACT: 32 << 20, NEAR: 8 << 20}
+"""A part with more rows has several tables. A sketch may be compared once for each band."""
 
-_RECORDS_AT_ONCE = 1 << 13
+_RECORDS_AT_ONCE = 1 << 11
 
 
 def kinds_of(spec: Spec) -> list[str]:
     return [EXACT] * spec.dedup + [NEAR] * (spec.near_dedup is not None)
 
 
+def row_type(kind: str, spec: Spec, fields: Sequence[Field]) -> np.dtype[Any]:
+    if kind == EXACT:
+        return np.dtype([("key", "<u8"), ("rest", "<u8"), ("values", "<u4"), *RECORD, *LOCATION])
+    nothing = pa.RecordBatch.from_pylist([], arrow_schema(inputs_of(fields)))
+    sketch = "sketch", "<u8", len(texts.sides_of(nothing, fields, spec)) * minhash.SKETCH_WORDS
+    keys = "keys", "<u8", minhash.band_count(spec.near_dedup or 1)
+    return np.dtype([keys, sketch, *RECORD, *LOCATION])
+
+
 def rows_of(
-    kind: str, batch: Records, fields: Sequence[Field], first: int, sources: Mapping[str, int]
+    kind: str, batch: Records, context: Context, first: int, sources: Mapping[str, int]
 ) -> Iterator[Any]:
     """Yields rows for a batch whose first record has the number `first`. `item` is left unset."""
-    if kind == EXACT:
-        yield _exact(batch, fields, first)
-        return
     source = np.array([sources[path] for path in batch.paths], np.int64)[batch.file]
-    for at in range(0, len(batch.line), _RECORDS_AT_ONCE):
-        texts = words.whole_texts(batch.columns[at : at + _RECORDS_AT_ONCE], fields)
-        has_words, signatures = minhash.signatures(words.words_of(texts))
-        records, rows = at + np.flatnonzero(has_words), np.empty(len(signatures), ROWS[NEAR])
-        rows["signature"], rows["number"] = signatures, first + records
-        rows["source"], rows["line"] = source[records], batch.line[records]
+    layout = row_type(kind, context.spec, context.fields)
+    for records, rows in (_exact if kind == EXACT else _near)(batch, context, layout):
+        rows["number"], rows["source"] = first + records, source[records]
+        rows["line"] = batch.line[records]
         yield rows
 
 
-def _exact(batch: Records, fields: Sequence[Field], first: int) -> Any:
+def _exact(batch: Records, context: Context, layout: np.dtype[Any]) -> Iterator[tuple[Ints, Any]]:
     def hashes(*, kept: bool) -> Any:
-        names = [field.name for field in inputs_of(fields) if (field.kind == "keep") == kept]
-        return fingerprints.fingerprints([batch.columns[name] for name in names])
+        read = (field for field in inputs_of(context.fields) if (field.kind == "keep") == kept)
+        return fingerprints.fingerprints([batch.columns[field.name] for field in read])
 
-    rows = np.zeros(len(batch.line), ROWS[EXACT])
-    rows["hash"], rows["number"] = hashes(kept=False).view("<u8"), first + np.arange(len(rows))
+    rows = np.zeros(len(batch.line), layout)
+    rows["key"], rows["rest"] = hashes(kept=False).view("<u8").T
     if (values := hashes(kept=True)) is not None:
         rows["values"] = values.view("<u4")[:, 0]
-    return rows[~fingerprints.is_blank(batch, fields)]
+    records = np.flatnonzero(~fingerprints.is_blank(batch, context.fields))
+    yield records, rows[records]
+
+
+def _near(batch: Records, context: Context, layout: np.dtype[Any]) -> Iterator[tuple[Ints, Any]]:
+    """A record without words has no row, nor has one that will be dropped for its length."""
+    spec, fields = context.spec, context.fields
+    stays = ~is_dropped_for_length(batch, context)
+    for at in range(0, len(batch.line), _RECORDS_AT_ONCE):
+        columns = batch.columns[at : at + _RECORDS_AT_ONCE]
+        sides = list(map(words.words_of, texts.sides_of(columns, fields, spec)))
+        signatures, sketches = minhash.summaries(sides)
+        rows = np.zeros(len(columns), layout)
+        rows["keys"], rows["sketch"] = minhash.band_keys(signatures, spec.near_dedup or 1), sketches
+        if (values := fingerprints.fingerprints(texts.values_of(columns, fields))) is not None:
+            rows["keys"] ^= values.view("<u8")[:, :1]
+        wanted = np.flatnonzero(stays[at : at + len(rows)] & (np.diff(sides[0].splits) > 0))
+        yield at + wanted, rows[wanted]

@@ -1,20 +1,25 @@
 """Each part's duplicates wait in a scratch file, from which its work items read their own."""
 
 import hashlib
+import os
 import pickle
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import xxhash
 
-from lengthwise.dataset import storage
+from lengthwise.dataset import removed, storage
 from lengthwise.pipeline.duplicates.comparing import COPY_WITH_OTHER_VALUES, FINDING, NEAR_COPY
 from lengthwise.pipeline.job import Job
 from lengthwise.transforms.steps.step import Duplicates
 
+_MATCH = ["verdict", "percent", "part", "source", "line"]
+
 
 def save(job: Job, part: int, found: Any) -> str:
-    """Keeps the strongest finding for each record. Returns a digest of what becomes of them."""
+    """Keeps the strongest finding for each record. Returns a digest of what their list says."""
     keys = [found[name] for name in ("line", "source", "part")]
     found = found[np.lexsort([*keys, ~found["percent"], found["verdict"], _records(found)])]
     found = found[np.diff(_records(found), prepend=-1) > 0]
@@ -24,7 +29,18 @@ def save(job: Job, part: int, found: Any) -> str:
     storage.write(path, found.tobytes())
     spans = dict(zip(items.tolist(), pairwise(edges), strict=True))
     storage.write(f"{path}.index", pickle.dumps(spans))
-    return hashlib.sha256(_records(found).tobytes() + found["verdict"].tobytes()).hexdigest()[:16]
+    return _digest(job, found)
+
+
+def _digest(job: Job, found: Any) -> str:
+    """Names each match by its path, which outlasts its part's key, but without the folder of all
+    the inputs, which may move."""
+    files, file = np.unique(_pairs(found, "part", "source"), return_inverse=True)
+    paths_of, folder = cache(job.paths_of), job.pending.listing.folder
+    paths = (paths_of(key >> 32)[key & 0xFFFFFFFF].removeprefix(folder) for key in files.tolist())
+    hashes = np.array([xxhash.xxh3_64_intdigest(os.fsencode(path)) for path in paths], np.uint64)
+    columns = (found[name] for name in ("item", "number", "verdict", "percent", "line"))
+    return hashlib.sha256(b"".join(c.tobytes() for c in (*columns, hashes[file]))).hexdigest()[:16]
 
 
 def load(job: Job, part: int, item: int) -> Duplicates:
@@ -32,13 +48,22 @@ def load(job: Job, part: int, item: int) -> Duplicates:
     span = pickle.loads(storage.read(f"{path}.index")).get(item)
     found = np.frombuffer(storage.read(path, *span) if span else b"", FINDING)
 
-    def match_of(index: int) -> str:
-        *_, percent, key, source, line = found[index].tolist()
-        return f"it is about {percent}% like {job.paths_of(key)[source]}:{line}"
+    paths_of = cache(job.paths_of)
+
+    def details(span: slice) -> list[str]:
+        return [
+            (removed.LIKE.format(percent) if verdict == NEAR_COPY else removed.COPY_OF)
+            + f"{paths_of(key)[source]}:{line}"
+            for verdict, percent, key, source, line in found[span][_MATCH].tolist()
+        ]
 
     verdicts, numbers = found["verdict"], found["number"].astype(np.int64)
-    return Duplicates(numbers, verdicts == NEAR_COPY, verdicts == COPY_WITH_OTHER_VALUES, match_of)
+    return Duplicates(numbers, verdicts == NEAR_COPY, verdicts == COPY_WITH_OTHER_VALUES, details)
 
 
 def _records(found: Any) -> Any:
-    return found["item"].astype(np.int64) << 32 | found["number"]
+    return _pairs(found, "item", "number")
+
+
+def _pairs(found: Any, high: str, low: str) -> Any:
+    return found[high].astype(np.int64) << 32 | found[low]

@@ -2,10 +2,13 @@
 
 Only new parts are read, to make their tables of fingerprints. Every table, old or new, is then
 sliced by its keys. A worker compares a range of slices from all of them, in order of precedence,
-and the first copy stays. An old part is processed again only if its duplicates have changed.
+and the first copy stays. For near-duplicates that is done twice: to find the bands that records
+share, and to compare the sketches of those records.
+
+An old part is processed again only if its duplicates have changed.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -21,10 +24,12 @@ from lengthwise.pipeline.partition import grouped
 from lengthwise.pipeline.stage import Distribute, Stage, monitored
 from lengthwise.pipeline.stages.read import ListWork
 from lengthwise.pipeline.work import WorkItem
+from lengthwise.transforms.arrays import Ints
 
 BYTES_PER_RANGE = 64 << 20
 """A worker compares about this many bytes of entries at a time."""
 
+_BANDS = "bands"
 _SLICES = 4096
 _HEADER = 8 * (_SLICES + 1)
 """A file of entries starts with the number of those before each slice."""
@@ -39,13 +44,32 @@ class _Chunk(NamedTuple):
     size: int
 
 
+class _Table(NamedTuple):
+    """Tables sort by precedence: the other splits by name and then `train`, in each the parts of
+    earlier versions before new ones, and then the order of the input."""
+
+    is_training: bool
+    split: str
+    part: int
+    number: int
+    file: StoredFile
+
+    @property
+    def kind(self) -> str:
+        return self.file.path.rpartition(".")[2]
+
+
 class _Entries(NamedTuple):
-    rank: tuple[bool, int, int]
-    """Other splits come before `train`, earlier versions' parts before new ones, and each of
-    those has the order of its input."""
+    table: _Table
     kind: str
+    layout: np.dtype[Any]
     path: str
     size: int
+
+
+_Slices = tuple[str, int, int]
+"""The kind of entries, and a range of their slices."""
+_ByteRange = tuple[str, int, int]
 
 
 class FindDuplicates(Stage):
@@ -64,21 +88,31 @@ class FindDuplicates(Stage):
             | "ByPart" >> beam.GroupByKey()
             | "Store" >> beam.MapTuple(self._store)
         )
-        files = AsList(
-            start
-            | "ListTables" >> beam.FlatMap(self._tables, stored)
-            | "Tables" >> Distribute()
-            | "Slice" >> beam.MapTuple(self._slice)
+        listed = (
+            start | "ListTables" >> beam.FlatMap(self._tables, stored) | "Tables" >> Distribute()
         )
+        sliced = listed | "Slice" >> beam.Map(self._slice)
+        if job.spec.near_dedup is not None:
+            sliced = self._compared(start, sliced, "Bands", self._match_bands) | (
+                "SliceSketches" >> beam.MapTuple(self._slice_sketches, AsList(sliced))
+            )
         digests = AsDict(
-            start
-            | "ListRanges" >> beam.FlatMap(self._slice_ranges, files)
-            | "Ranges" >> Distribute()
-            | "Compare" >> beam.FlatMap(self._compare, files)
-            | "FoundByPart" >> beam.GroupByKey()
+            self._compared(start, sliced, "Records", self._compare)
             | "Gather" >> beam.MapTuple(self._gather)
         )
         return start | "Revise" >> beam.Map(self._revise, stored, digests)
+
+    def _compared(
+        self, start: beam.PCollection, sliced: beam.PCollection, name: str, work: Callable[..., Any]
+    ) -> beam.PCollection:
+        files = AsList(sliced)
+        return (
+            start
+            | f"ListRangesOf{name}" >> beam.FlatMap(self._slice_ranges, files)
+            | f"RangesOf{name}" >> Distribute()
+            | f"Compare{name}" >> beam.FlatMap(work, files)
+            | f"Group{name}" >> beam.GroupByKey()
+        )
 
     @monitored
     def _fingerprint(self, item: WorkItem) -> Iterator[tuple[int, _Chunk]]:
@@ -91,9 +125,10 @@ class FindDuplicates(Stage):
             chunks.append(_Chunk(kind, (item.span[0], len(chunks)), path, len(data)))
             held[kind].clear()
 
+        context = job.context
         for batch in item.chosen(job):
             for kind in held:
-                for rows in tables.rows_of(kind, batch, job.fields, first, item.source_numbers):
+                for rows in tables.rows_of(kind, batch, context, first, item.source_numbers):
                     rows["item"] = item.span[0]
                     held[kind] += rows.tobytes()
                     if len(held[kind]) >= tables.MAX_BYTES[kind]:
@@ -118,60 +153,103 @@ class FindDuplicates(Stage):
     def _tables(self, _: None, stored: dict[int, list[StoredFile]]) -> Iterator[Any]:
         for group, part in self.job.pending.parts():
             for number, table in enumerate(stored.get(part.key, part.fingerprints)):
-                rank = group.split == TRAIN, part.key, number
-                yield rank, (rank, table)
+                each = _Table(group.split == TRAIN, group.split, part.key, number, table)
+                yield (part.key, number), each
+
+    def _rows(self, table: _Table) -> Any:
+        data = checksums.read(self.workspace.locate(table.file), table.file)
+        return np.frombuffer(data, tables.row_type(table.kind, self.job.spec, self.job.fields))
 
     @monitored
-    def _slice(self, rank: tuple[bool, int, int], table: StoredFile) -> _Entries:
-        kind = table.path.rpartition(".")[2]
-        rows = np.frombuffer(checksums.read(self.workspace.locate(table), table), tables.ROWS[kind])
-        entries = comparing.entries_of(kind, rows, self.job.spec.near_dedup)
+    def _slice(self, table: _Table) -> _Entries:
+        if table.kind == tables.EXACT:
+            return self._sliced(table, table.kind, self._rows(table))
+        return self._sliced(table, _BANDS, comparing.bands_of(self._rows(table)))
+
+    @monitored
+    def _slice_sketches(
+        self, path: str, ranges: Iterable[_ByteRange], files: Sequence[_Entries] = ()
+    ) -> _Entries:
+        """Replaces a file of bands by the entries of those that are shared."""
+        (file,) = (file for file in files if file.path == path)
+        if file.kind != _BANDS:
+            return file
+        places = np.sort(_gathered(ranges, comparing.BAND["place"]))
+        entries = comparing.near_entries(self._rows(file.table), places)
+        return self._sliced(file.table, tables.NEAR, entries)
+
+    def _sliced(self, table: _Table, kind: str, entries: Any) -> _Entries:
         slices = (entries["key"] % _SLICES).astype(np.uint16)
         edges = np.append(0, np.bincount(slices, minlength=_SLICES).cumsum())
-        path = self.workspace.temporary("entries", f"{rank[1]}-{rank[2]}")
+        path = self.workspace.temporary("entries", f"{kind}-{table.part}-{table.number}")
         ordered = entries.view(f"V{entries.itemsize}").take(slices.argsort(kind="stable"))
         storage.write(path, [edges.tobytes(), memoryview(ordered.view(np.uint8))])
-        return _Entries(rank, kind, path, entries.nbytes)
+        return _Entries(table, kind, entries.dtype, path, entries.nbytes)
 
     def _slice_ranges(self, _: None, files: Sequence[_Entries]) -> Iterator[Any]:
-        for kind in tables.kinds_of(self.job.spec):
+        for kind in {file.kind for file in files}:
             wanted = sum(file.size for file in files if file.kind == kind) // BYTES_PER_RANGE
             size = max(1, _SLICES >> wanted.bit_length())
             yield from (((kind, at), (kind, at, at + size)) for at in range(0, _SLICES, size))
 
     @monitored
-    def _compare(self, slices: tuple[str, int, int], files: Sequence[_Entries]) -> Iterator[Any]:
-        kind, *bounds = slices
+    def _match_bands(self, slices: _Slices, files: Sequence[_Entries]) -> Iterator[Any]:
+        if slices[0] != _BANDS:
+            yield from ((file.path, ("", 0, 0)) for file in files if not slices[1])
+            return
+        files, bands, sizes = _read(slices, files)
+        shared = comparing.shared(bands)
+        keys = [file.path for file in files]
+        yield from self._handed_back(slices, keys, sizes, shared, bands["place"][shared])
 
-        def read(file: _Entries) -> bytes:
-            edges = np.frombuffer(storage.read(file.path, 0, _HEADER), np.int64)
-            start, end = (_HEADER + entry.itemsize * int(edges[n]) for n in bounds)
-            return storage.read(file.path, start, end) if end > start else b""
-
-        entry, files = comparing.ENTRIES[kind], sorted(f for f in files if f.kind == kind)
-        data, keys = storage.thread_map(read, files), [file.rank[1] for file in files]
-        sizes = np.array([len(each) // entry.itemsize for each in data])
-        entries = np.frombuffer(b"".join(data), entry)
+    @monitored
+    def _compare(self, slices: _Slices, files: Sequence[_Entries]) -> Iterator[Any]:
+        files, entries, sizes = _read(slices, files)
+        keys = [file.table.part for file in files]
         parts = np.repeat(np.array(keys, np.int32), sizes)
-        del data
-        copies, found = comparing.findings(kind, entries, parts, self.job.spec.near_dedup)
-        path = self.workspace.temporary("copies", f"{kind}-{bounds[0]}")
-        storage.write(path, found.tobytes())
-        offsets = (found.itemsize * copies.searchsorted(np.append(0, sizes.cumsum()))).tolist()
+        copies, found = comparing.findings(slices[0], entries, parts, self.job.spec.near_dedup)
+        yield from self._handed_back(slices, keys, sizes, copies, found)
+
+    def _handed_back(
+        self, slices: _Slices, keys: Sequence[Any], sizes: Ints, indices: Ints, results: Any
+    ) -> Iterator[tuple[Any, _ByteRange]]:
+        """Writes the results for the entries at `indices`. Yields each file's, under its key."""
+        kind, first, _ = slices
+        path = self.workspace.temporary("copies", f"{kind}-{first}")
+        storage.write(path, results.tobytes())
+        offsets = (results.itemsize * indices.searchsorted(np.append(0, sizes.cumsum()))).tolist()
         for key, start, end in zip(keys, offsets, offsets[1:], strict=False):
-            if end > start or not bounds[0]:  # Every part must reach `_gather`.
+            if end > start or not first:  # Every key must reach the next step.
                 yield key, (path, start, end)
 
     @monitored
-    def _gather(self, part: int, ranges: Iterable[tuple[str, int, int]]) -> tuple[int, str]:
-        nonempty = [(file, start, end) for file, start, end in ranges if end > start]
-        chunks = storage.thread_map(lambda byte_range: storage.read(*byte_range), nonempty)
-        return part, verdicts.save(
-            self.job, part, np.frombuffer(b"".join(chunks), comparing.FINDING)
-        )
+    def _gather(self, part: int, ranges: Iterable[_ByteRange]) -> tuple[int, str]:
+        return part, verdicts.save(self.job, part, _gathered(ranges, comparing.FINDING))
 
     @monitored
     def _revise(
         self, _: None, stored: dict[int, list[StoredFile]], digests: dict[int, str]
     ) -> None:
         self.job.revise(stored, digests)
+
+
+def _read(slices: _Slices, every: Sequence[_Entries]) -> tuple[list[_Entries], Any, Ints]:
+    """Returns the files of that kind by precedence, their entries, and how many each gave."""
+    kind, *bounds = slices
+    files = sorted(file for file in every if file.kind == kind)
+    layout = files[0].layout
+
+    def read(file: _Entries) -> bytes:
+        edges = np.frombuffer(storage.read(file.path, 0, _HEADER), np.int64)
+        start, end = (_HEADER + layout.itemsize * int(edges[n]) for n in bounds)
+        return storage.read(file.path, start, end) if end > start else b""
+
+    data = storage.thread_map(read, files)
+    sizes = np.array([len(each) // layout.itemsize for each in data])
+    return files, np.frombuffer(b"".join(data), layout), sizes
+
+
+def _gathered(ranges: Iterable[_ByteRange], layout: np.dtype[Any]) -> Any:
+    nonempty = [(file, start, end) for file, start, end in ranges if end > start]
+    chunks = storage.thread_map(lambda byte_range: storage.read(*byte_range), nonempty)
+    return np.frombuffer(b"".join(chunks), layout)

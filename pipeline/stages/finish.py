@@ -41,7 +41,7 @@ class FinishGroups(Stage):
         spec = self.job.spec
         changes = {
             "removed": self._notes(group, "removed")
-            if spec.near_dedup or spec.decontaminate
+            if spec.dedup or spec.near_dedup or spec.decontaminate
             else None,
             "recordings": self._notes(group, "recordings") if spec.audio else None,
             "stats": RecordStats.sum(result.stats for result in applied),

@@ -67,6 +67,8 @@ def test_the_command_cleans_a_corpus_and_lists_what_matched(lengthwise, tmp_path
         12: ("contaminated", "other.csv:3"),
         51: ("near_duplicate", "train.jsonl:4"),
         52: ("near_duplicate", "valid.jsonl:1"),
+        53: ("duplicate", "train.jsonl:5"),
+        54: ("duplicate", "train.jsonl:6"),
     }
     assert "2 of the duplicates had other kept values" in said
     assert f"1 record matched {tmp_path}/exams/quiz.jsonl" in said

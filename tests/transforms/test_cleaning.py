@@ -1,7 +1,9 @@
-"""Words, signatures and passages are compared with regular expressions and Python's sets."""
+"""Words and near-duplicates are compared with regular expressions and Python's sets."""
 
+import json
 import random
 import re
+import unicodedata
 
 import numpy as np
 import pyarrow as pa
@@ -9,10 +11,11 @@ import pytest
 
 from lengthwise.pipeline.duplicates import comparing, tables
 from lengthwise.transforms.cleaning import minhash
-from lengthwise.transforms.cleaning.passages import Passages
-from lengthwise.transforms.cleaning.words import whole_texts, words_of
+from lengthwise.transforms.cleaning.words import words_of
+from lengthwise.transforms.fields.field import inputs_of
+from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.tasks import checks
+from lengthwise.transforms.steps.step import Context
 from lengthwise.transforms.tasks.choice import fields_of
 
 WORD = re.compile(r"[一-鿿ก-ฮ]|[^\W_一-鿿ก-ฮ]+")
@@ -20,6 +23,11 @@ WORD = re.compile(r"[一-鿿ก-ฮ]|[^\W_一-鿿ก-ฮ]+")
 
 def column(texts):
     return pa.array([text.encode() for text in texts], pa.large_binary())
+
+
+def words(count, seed):
+    rng = random.Random(str(seed))
+    return " ".join(f"w{rng.randrange(10**6)}" for _ in range(count))
 
 
 def runs(text):
@@ -62,15 +70,33 @@ def test_words_are_equal_exactly_if_their_folded_letters_are():
     assert words_of(pa.array([b"\xff\xe4a\xf0", b""], pa.large_binary())).splits[-1] <= 2
 
 
+def test_words_are_the_same_in_every_unicode_form():
+    texts = ["Buổi sáng", "한국어 문장", "がぎ ｶﾞ", "ﬁne Ａ１", "Ångström й", "plain", "क़िला"]
+    forms = ([unicodedata.normalize(f, t) for t in texts] for f in ("NFC", "NFD", "NFKC", "NFKD"))
+    expected = words_of(column(texts))
+    for form in forms:
+        np.testing.assert_equal(tuple(words_of(column(form))), tuple(expected))
+
+
 def edited(rng, words, share, letters):
     return [rng.choice(letters) if rng.random() < share else word for word in words]
 
 
-def near_copies(texts, threshold):
-    _, signatures = minhash.signatures(words_of(column(texts)))
-    rows = np.zeros(len(texts), tables.ROWS[tables.NEAR])
-    rows["signature"], rows["number"], rows["line"] = signatures, *[np.arange(len(texts))] * 2
-    entries = comparing.entries_of(tables.NEAR, rows, threshold)
+def near_copies(records, threshold=0.8, **options):
+    """Maps each near-copy's index to its match's. A record is a text, or a dict of columns."""
+    spec = Spec(inputs="a", output="out", near_dedup=threshold, **options)
+    fields, numbers = fields_of(spec), np.arange(len(records))
+
+    def raw(record, field):
+        value = record if isinstance(record, str) else record.get(field.name, "")
+        return json.dumps(value) if value and field.kind in ("chat", "turns", "setting") else value
+
+    columns = {f.name: column([raw(record, f) for record in records]) for f in inputs_of(fields)}
+    batch = Records(pa.record_batch(columns), ["a"], 0 * numbers, numbers, [], 0)
+    rows = np.concatenate(
+        list(tables.rows_of(tables.NEAR, batch, Context(spec, fields), 0, {"a": 0}))
+    )
+    entries = comparing.near_entries(rows, comparing.shared(comparing.bands_of(rows)))
     _, found = comparing.findings(tables.NEAR, entries, np.zeros(len(entries), int), threshold)
     return dict(zip(found["number"].tolist(), found["line"].tolist(), strict=True))
 
@@ -92,10 +118,10 @@ def test_near_copies_are_found_and_distant_ones_stay(script):
 
 def test_a_signature_does_not_depend_on_the_other_texts_of_its_batch():
     texts = ["one", "a b c d e f", "?!", " ".join(map(str, range(900))), "a b c d"]
-    has_words, together = minhash.signatures(words_of(column(texts)))
-    assert has_words.tolist() == [True, True, False, True, True]
-    alone = [minhash.signatures(words_of(column([text])))[1] for text in texts]
-    np.testing.assert_equal(together, np.concatenate(alone))
+    together = minhash.summaries([words_of(column(texts))])
+    alone = zip(*(minhash.summaries([words_of(column([text]))]) for text in texts), strict=True)
+    np.testing.assert_equal(together, tuple(map(np.concatenate, alone)))
+    assert not near_copies(["?!", "?!", ""])
 
 
 def test_of_many_copies_of_a_page_only_the_first_stays():
@@ -103,44 +129,77 @@ def test_of_many_copies_of_a_page_only_the_first_stays():
     assert near_copies([f"{page} {n}" for n in range(3000)], 0.8).keys() == set(range(1, 3000))
 
 
-LONG = " ".join(f"word{n}" for n in range(20))
-CHINESE = "".join(map(chr, range(0x4E00, 0x4E28)))
-TESTS = [LONG, "Who wrote the e-mail, and when?", "Yes", "None of them", CHINESE]
+@pytest.mark.parametrize("size", [60, 330, 1500])
+def test_pages_of_one_template_stay_while_their_true_copies_go(size):
+    template, own = words(size, "template"), round((size - 4) * 0.3 / 1.4)
+    pages = [f"{template} {words(own, n)}" for n in range(2000)]
+    assert jaccard(*pages[:2]) == pytest.approx(0.7, abs=0.005)
+    copies = [f"{page} {words(size // 12, -n)}" for n, page in enumerate(pages[:200], 1)]
+    assert 0.9 < jaccard(pages[0], copies[0]) < 0.95
+    found = near_copies(pages + copies)
+    assert sum(n < 2000 for n in found) <= 2
+    assert sum(found.get(2000 + n) == n for n in range(200)) >= 196
+
+
+def test_texts_just_above_the_threshold_are_found():
+    texts = [text for n in range(500) for text in (words(344, n), words(404, n))]
+    assert jaccard(*texts[:2]) == 0.85
+    assert len(near_copies(texts)) >= 480
+
+
+CONTEXT, QUESTION, ANSWER = words(400, "context"), words(9, "question"), words(6, "answer")
 
 
 @pytest.mark.parametrize(
-    ("text", "line"),
+    "options",
     [
-        ("Before. " + ",\n  ".join(LONG.upper().split()[4:17]) + " after", 0),
-        (" ".join(LONG.split()[4:16]) + " other words follow here", None),
-        ("and so: WHO wrote the e mail and when... nobody knows", 1),
-        ("who wrote the email and when", 1),
-        ("who wrote the e-mail", None),
-        ("yes!", 2),
-        ("yes, none of them came here today", None),
-        (f"前{CHINESE[3:16]}，{CHINESE[16:29]}后", 4),
-        (CHINESE[3:20], None),
-        ("", None),
+        {"join": "text=context,question,answer"},
+        {"join": "text=question,context,answer"},
+        {"text": ["context", "question", "answer"]},
+        {"chat": "m=context,question,answer", "tokenizer_file": "x"},
+        {"pair": "text=context,question", "label": "answer"},
     ],
 )
-def test_passages(text, line):
-    passages = Passages.of(
-        ["a", "b"], [(t, file, n) for n, t in enumerate(TESTS) for file in (0, 1)]
-    )
-    start, end = " ".join(LONG.split()[:7]), " ".join(LONG.split()[7:])[:30]
-    rows, found = passages.found_in(column([start, end, text]))
-    assert set(rows.tolist()) <= {2}
-    matches = set(zip(passages.file[found].tolist(), passages.line[found].tolist(), strict=True))
-    assert matches == (set() if line is None else {(0, line), (1, line)})
+def test_questions_that_share_a_context_are_no_near_copies(options):
+    first = {"context": CONTEXT, "question": QUESTION, "answer": ANSWER}
+    changes = [{}, {"answer": "no"}, {"question": words(9, 1)}, {"context": f"See {CONTEXT}"}]
+    assert near_copies([first | change for change in changes], **options) == {3: 0}
 
 
-def test_a_test_set_of_only_short_answers():
-    rows, _ = Passages.of(["a"], [("yes", 0, 1)]).found_in(column(["a b c d e f g", "Yes."]))
-    assert rows.tolist() == [1]
+def test_a_long_answer_to_a_reworded_prompt_is_a_near_copy():
+    records = [{"q": q, "a": CONTEXT} for q in (QUESTION, f"So {QUESTION} please tell me now")]
+    assert near_copies(records, join="text=q,a") == {1: 0}
 
 
-def test_the_columns_of_a_chat_are_compared_by_their_words():
-    spec = Spec(inputs="a", output="out", chat="m=q,a", tokenizer_file="x", near_dedup=0.8)
-    checks.check(spec)
-    columns = {"q": column(['[{"role": "user", "content": "one"}]']), "a": column(['"two"'])}
-    assert whole_texts(pa.record_batch(columns), fields_of(spec)).to_pylist() == [b"one two"]
+def test_queries_that_share_a_passage_are_no_near_copies():
+    records = [{"anchor": words(8, n % 3), "positive": CONTEXT} for n in range(4)]
+    assert near_copies(records, text=["anchor", "positive"]) == {3: 0}
+
+
+def test_preference_pairs_are_compared_after_their_prompt():
+    sides = [(1, 2), (1, 3), (4, 2), (1, 2)]
+    records = [
+        {"chosen": f"{CONTEXT} {words(9, a)}", "rejected": f"{CONTEXT} {words(9, b)}"}
+        for a, b in sides
+    ]
+    assert near_copies(records, preference=True) == {3: 0}
+
+
+def test_chats_differ_by_their_questions_answers_thoughts_and_calls():
+    def chat(question=QUESTION, system=CONTEXT, **answer):
+        turns = [{"role": "system", "content": system}, {"role": "user", "content": question}]
+        return {"messages": [*turns, {"role": "assistant", "content": ANSWER} | answer]}
+
+    def calls(id_, city):
+        return [{"id": id_, "function": {"name": "f", "arguments": json.dumps({"city": city})}}]
+
+    records = [
+        chat(),
+        chat(content="no"),
+        chat(words(9, 1)),
+        chat(system=words(400, 1)),
+        *(chat(reasoning_content=words(30, n)) for n in (1, 2)),
+        *(chat(tool_calls=calls(*each)) for each in [("a", "Oslo"), ("a", "Rome"), ("b", "Oslo")]),
+        chat(system=f"See {CONTEXT}"),
+    ]
+    assert near_copies(records, chat="messages", tokenizer_file="x") == {8: 6, 9: 0}

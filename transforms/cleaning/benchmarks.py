@@ -1,9 +1,11 @@
-"""Reads every text in the files that `--decontaminate` names, whatever their columns are."""
+"""Reads the texts in the files that `--decontaminate` names, whatever their columns are."""
 
-from collections.abc import Iterator
+import posixpath
 from typing import Any
 
 from lengthwise.dataset.errors import InputError
+from lengthwise.transforms.cleaning.benchmark_records import texts_of
+from lengthwise.transforms.cleaning.passages import BenchmarkText
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.formats.files.sources import Source, digest, list_sources
 from lengthwise.transforms.spec import Spec
@@ -22,46 +24,44 @@ def sources_of(spec: Spec) -> list[Source]:
 
 
 def digest_of_tests(spec: Spec) -> str:
-    """Returns a hash that changes if a test file does, but not if it is only moved."""
+    """Returns a hash that changes if a test file or its name does, but not with `--moved`."""
+
+    def name(path: str) -> str:
+        starts = (posixpath.commonprefix([path, entry]) for entry in spec.decontaminate)
+        return path.removeprefix(max(starts, key=len))
+
     sources = [
-        source._replace(files=tuple(file._replace(path="") for file in source.files))
+        source._replace(files=tuple(file._replace(path=name(file.path)) for file in source.files))
         for source in sources_of(spec)
     ]
     return digest(sources) if sources else ""
 
 
-def read_texts(sources: list[Source]) -> list[tuple[str, int, int]]:
-    """Returns each text with the number of its source and its line."""
+def read_texts(sources: list[Source]) -> list[BenchmarkText]:
     from lengthwise.transforms.formats import reading, whole_records
 
-    texts, size = list[tuple[str, int, int]](), 0
+    texts, size = list[BenchmarkText](), 0
     for number, source in enumerate(sources):
-        pieces, before = reading.locate(source, [])[:1], len(texts)
+        pieces, records, before = reading.locate(source, [])[:1], list[tuple[Any, int]](), size
         for batch in whole_records.read(pieces, [Field(name="text", kind="text", path="text")]):
             for reject in batch.rejects:
                 raise InputError(
                     f"--decontaminate cannot read {reject}, so it would miss that text."
                 )
             for record, line in zip(batch.dicts or (), batch.line.tolist(), strict=True):
-                found = list(_strings(record["text"] if source.format == "documents" else record))
-                texts += ((text, number, line) for text in found)
-                if (size := size + sum(map(len, found))) > _MAX_CHARACTERS:
+                records.append((record["text"] if source.format == "documents" else record, line))
+                if (size := size + _characters(records[-1][0])) > _MAX_CHARACTERS:
                     raise InputError(
                         f"--decontaminate takes at most {_MAX_CHARACTERS:,} characters of test "
                         f"text, and {source.path} goes beyond that."
                     )
-        if len(texts) == before:
+        if size == before:
             raise InputError(f"--decontaminate found no text in {source.path}.")
+        texts += texts_of(records, number)
     return texts
 
 
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        items = list(value.values()) if isinstance(value, dict) else value
-        is_words = all(isinstance(item, str) and " " not in item for item in items)
-        if isinstance(value, list) and is_words:  # It is a text that has been split into words.
-            items = [" ".join(items)]
-        for item in items:
-            yield from _strings(item)
+def _characters(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return sum(map(_characters, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, str) else 0

@@ -1,21 +1,18 @@
-"""Hashes the words of many texts at once, whatever their case, spacing and punctuation.
+"""Hashes the words of many texts at once, whatever their case, spacing and Unicode form.
 
 A word is a run of letters, marks and digits. In a script without spaces, each character counts as
 a word. Stored signatures depend on all of this, so it stays fixed.
 """
 
 import unicodedata
-from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lengthwise.transforms import lists
 from lengthwise.transforms.arrays import Ints
-from lengthwise.transforms.fields.field import Field, inputs_with_words
 
 FACTOR = np.uint64(0x9E3779B97F4A7C15)
 """The hash of a run of words is a polynomial in this number."""
@@ -28,6 +25,9 @@ _UNSEEN, _SEPARATOR, _LETTER, _ALONE = range(4)
 _KINDS = np.full(1 << 21, _UNSEEN, np.uint8)
 _FOLDED = np.zeros(1 << 21, "<u4")
 """If a character has another case that is as long in UTF-8, this has the bytes of that."""
+_IS_UNSTABLE = np.zeros(1 << 21, bool)
+"""A text with such a character may have other words in the normal form NFKC."""
+_HANGUL_LETTERS = range(0x1100, 0x1200)
 _LOW_BYTES = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 
 
@@ -51,31 +51,27 @@ class Words(NamedTuple):
         return hashes
 
 
-def texts_in(columns: pa.RecordBatch, fields: Sequence[Field]) -> Iterator[pa.Array]:
-    """Yields each column of text. A conversation is the contents of its messages."""
-    for field in inputs_with_words(fields):
-        column = columns[field.name]
-        if field.kind in ("chat", "turns"):
-            chats = (orjson.loads(value or b'""') for value in column.to_pylist())
-            texts = (c if isinstance(c, str) else " ".join(m["content"] for m in c) for c in chats)
-            column = pa.array(texts, pa.large_binary())
-        yield column
+class _Characters(NamedTuple):
+    """The characters beyond ASCII, with the offset and the number of their bytes."""
 
-
-def whole_texts(columns: pa.RecordBatch, fields: Sequence[Field]) -> pa.Array:
-    first, *others = texts_in(columns, fields)
-    space = pa.scalar(b" ", pa.large_binary())
-    return pc.binary_join_element_wise(first, *others, space) if others else first
+    at: Ints
+    sizes: Any
+    points: Any
 
 
 def words_of(texts: pa.Array) -> Words:
     """Takes a `large_binary` array. A word is hashed by its size and by up to 24 of its bytes."""
     data, offsets = lists.bytes_and_offsets(texts)
+    characters = _characters(data)
+    unstable = lists.rows_with(characters.at[_IS_UNSTABLE[characters.points]], offsets)
+    if (normal := _normalized(texts, unstable)) is not texts:
+        data, offsets = lists.bytes_and_offsets(normal)
+        characters = _characters(data)
     size, is_letter = len(data), (data | 0x20) - ord("a") < 26
     folded, in_word = np.zeros(size + 8, np.uint8), np.zeros(size + 5, bool)
     np.bitwise_or(data, is_letter.view(np.uint8) * np.uint8(0x20), out=folded[:size])
     np.logical_or(is_letter, data - ord("0") < 10, out=in_word[:size])
-    cuts = _beyond_ascii(folded, in_word) if data.max(initial=0) >= 0x80 else offsets[:0]
+    cuts = _beyond_ascii(characters, folded, in_word)
     in_word[size:] = False
     continues = np.zeros(len(in_word), bool)
     np.logical_and(in_word[1:], in_word[:-1], out=continues[1:])
@@ -94,16 +90,46 @@ def words_of(texts: pa.Array) -> Words:
     return Words(hashes, starts.searchsorted(offsets))
 
 
-def _beyond_ascii(folded: Any, in_word: Any) -> Ints:
-    """Folds and marks the other characters. Returns where those that stand alone start and end."""
-    at = np.flatnonzero((folded >= 0xC0) & (folded < 0xF8))
-    lead = folded[at].astype(np.int32)
+def _characters(data: Any) -> _Characters:
+    at = np.flatnonzero(data >= 0xC0) if data.max(initial=0) >= 0xC0 else np.zeros(0, np.int64)
+    at = at[data[at] < 0xF8]
+    lead = data[at].astype(np.int32)
     sizes = 2 + (lead >= 0xE0) + (lead >= 0xF0)
     points = lead & 0x7F >> sizes
     for place in (1, 2, 3):
-        points = np.where(place < sizes, points << 6 | folded[at + place] & 0x3F, points)
+        following = data.take(at + place, mode="clip") & 0x3F
+        points = np.where(place < sizes, points << 6 | following, points)
     for point in np.unique(points[_KINDS[points] == _UNSEEN]).tolist():
+        _IS_UNSTABLE[point] = _is_unstable(point)
         _FOLDED[point], _KINDS[point] = _described(point)
+    return _Characters(at, sizes, points)
+
+
+def _normalized(texts: pa.Array, rows: Ints) -> pa.Array:
+    """Puts these rows in NFKC. Returns the same array if they are so already."""
+    changed = {}
+    for row, data in zip(rows.tolist(), texts.take(rows).to_pylist(), strict=True):
+        text = data.decode(errors="surrogateescape")
+        if (normal := unicodedata.normalize("NFKC", text)) != text:
+            changed[row] = normal.encode(errors="surrogateescape")
+    if not changed:
+        return texts
+    is_changed = pa.array(np.isin(np.arange(len(texts)), list(changed)))
+    return pc.replace_with_mask(texts, is_changed, pa.array(changed.values(), texts.type))
+
+
+def _is_unstable(point: int) -> bool:
+    if point > 0x10FFFF:
+        return False
+    if unicodedata.category(char := chr(point))[0] == "M" or point in _HANGUL_LETTERS:
+        return True
+    normal = unicodedata.normalize("NFKC", char)
+    return normal != char and any(unicodedata.category(c)[0] in "LMN" for c in char + normal)
+
+
+def _beyond_ascii(characters: _Characters, folded: Any, in_word: Any) -> Ints:
+    """Folds and marks the characters. Returns where those that stand alone start and end."""
+    at, sizes, points = characters
     kinds, others = _KINDS[points], _FOLDED[points]
     for place in range(4):
         in_word[at[(place < sizes) & (kinds != _SEPARATOR)] + place] = True

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from lengthwise.dataset.removed import SHARES_A_PASSAGE
 from lengthwise.dataset.stats import CONTAMINATED, HITS, RecordStats
-from lengthwise.transforms.cleaning.words import texts_in
+from lengthwise.transforms.cleaning.texts import texts_in
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.steps.step import Context, Step
 
@@ -25,7 +26,7 @@ class Decontaminate(Step):
         counters = {HITS + file: int(n) for file, n in zip(passages.files, hits, strict=True)}
         rows, firsts = np.unique(rows, return_index=True)
         details = {
-            row: f"it shares a passage with {passages.files[passages.file[at]]}:{passages.line[at]}"
+            row: f"{SHARES_A_PASSAGE}{passages.files[passages.file[at]]}:{passages.line[at]}"
             for row, at in zip(rows.tolist(), matches[firsts], strict=True)
         }
         return self.removing(records, CONTAMINATED, details).counting(

@@ -1,8 +1,17 @@
 """This step leaves out the records that an earlier pass of the job found to be copies."""
 
+from typing import Any
+
 import numpy as np
 
-from lengthwise.dataset.stats import NEAR_DUPLICATE, OTHER_VALUES, RecordStats
+from lengthwise.dataset.stats import (
+    DUPLICATE,
+    NEAR_DUPLICATE,
+    OTHER_VALUES,
+    SAMPLES_PER_REASON,
+    RecordStats,
+)
+from lengthwise.transforms.arrays import Ints
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.spec import finds_duplicates
 from lengthwise.transforms.steps.step import Context, Step
@@ -23,13 +32,26 @@ class Dedup(Step):
         self._seen += count
         within = slice(*found.numbers.searchsorted([first, first + count]))
         rows, is_near = found.numbers[within] - first, found.is_near[within]
-        is_copy = np.zeros(count, bool)
-        is_copy[rows[~is_near]] = True
-        records = records.without(is_copy, "duplicate", "an equal one is kept")
+        details = np.array(found.details(within), object)
+        records = self._without_copies(records, rows[~is_near], details[~is_near])
         if differing := int(found.has_other_values[within].sum()):
             records = records.counting(RecordStats(counters={OTHER_VALUES: differing}))
-        near = rows[is_near] - is_copy.cumsum()[rows[is_near]]
-        details = map(found.match_of, (within.start + np.flatnonzero(is_near)).tolist())
+        near = (rows - (~is_near).cumsum())[is_near].tolist()
         return self.removing(
-            records, NEAR_DUPLICATE, dict(zip(near.tolist(), details, strict=True))
+            records, NEAR_DUPLICATE, dict(zip(near, details[is_near], strict=True))
         )
+
+    def _without_copies(self, records: Records, rows: Ints, details: Any) -> Records:
+        """Lists exact copies without excerpts, since they may be most of the records."""
+        if not len(rows):
+            return records
+        places = zip(records.file[rows].tolist(), records.line[rows].tolist(), details, strict=True)
+        self.context.removed(
+            {"file": records.paths[file], "line": line, "reason": DUPLICATE, "detail": detail}
+            for file, line, detail in places
+        )
+        first = zip(rows[:SAMPLES_PER_REASON], details, strict=False)
+        is_copy = np.zeros(len(records.line), bool)
+        is_copy[rows] = True
+        samples = [records.drop(row, DUPLICATE, detail) for row, detail in first]
+        return records.without(is_copy, DUPLICATE, samples)

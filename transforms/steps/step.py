@@ -1,13 +1,13 @@
 """This is the interface that every step has."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lengthwise.dataset.stats import Drop, RecordStats
+from lengthwise.dataset.stats import RecordStats
 from lengthwise.dataset.vocabulary import Vocabulary
 from lengthwise.transforms.arrays import Ints
 from lengthwise.transforms.cleaning.passages import Passages
@@ -24,8 +24,8 @@ class Duplicates(NamedTuple):
     is_near: NDArray[np.bool_]
     has_other_values: NDArray[np.bool_]
     """An exact copy may still differ in its kept values."""
-    match_of: Callable[[int], str]
-    """It says what the near-duplicate at this index resembles."""
+    details: Callable[[slice], list[str]]
+    """It says what each of the records in this range matched."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class Context:
     duplicates: Callable[[], Duplicates] | None = None
     passages: Callable[[], Passages] | None = None
     """It is set for the training split of a build with `--decontaminate`."""
-    removed: Callable[[list[Drop]], None] = lambda drops: None
-    """This lists records that were left out because they matched something."""
+    removed: Callable[[Iterable[Any]], None] = lambda drops: None
+    """This lists records that were left out because they matched something, as `Drop`s or dicts."""
     depends_on: Callable[[dict[str, str]], None] = lambda stamps: None
     """This is told the stamps of the further files that records name, for a refresh to check."""
     serving: bool = False
