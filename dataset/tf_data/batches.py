@@ -10,7 +10,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from lengthwise.dataset import storage
 from lengthwise.dataset.arguments import HostRank
+from lengthwise.dataset.order.arrays import NUMPY
 from lengthwise.dataset.order.windows import RowRange, StoredBucket, Windows
 from lengthwise.dataset.sampling import memory
 from lengthwise.dataset.sampling.balanced import BalancedSampler
@@ -21,6 +23,7 @@ from lengthwise.dataset.sampling.run import ReaderRun
 from lengthwise.dataset.sampling.sampler import BucketBatchSpec, HostSampler
 from lengthwise.dataset.sampling.state import Position
 from lengthwise.dataset.schema import CORPUS_INDEX
+from lengthwise.dataset.tf_data import abandoned
 from lengthwise.dataset.tf_data.block_reader import BlockReader
 from lengthwise.dataset.tf_data.collate import PREFETCH_BATCHES, Batch, TensorCollator, shared_value
 from lengthwise.dataset.tf_data.columns import Parser
@@ -48,6 +51,8 @@ def build_dataset(
         if layout.row_lengths:
             numbered = inner.enumerate(run.step)
             inner = mapped(numbered, lambda step, batch: cut_rows(CUTTING, batch, layout, step))
+        if not all(storage.is_local(version.root) for version in run.versions):
+            inner = abandoned.guarded(inner)
         # As an element, the graph is not rewritten along with the steps that a user adds to it.
         # The function also keeps the readers alive, since a parser may own look-up tables.
         return Dataset.from_tensors(inner).flat_map(lambda batches, _=readers: batches)
@@ -141,16 +146,23 @@ class _DatasetReader:
 
     def _balanced(self, sampler: BalancedSampler, position: Position, end: int | None) -> Dataset:
         """Pads the rows of each class apart, and makes each batch of the scheduled rows."""
-        over_epochs, count = partial(_over_epochs, position.epoch, end), len(sampler.batch_specs)
-        spec, starts = sampler.batch_specs[0], tf.constant(position.rows, tf.int64)
+        spec, count = sampler.batch_specs[0], len(sampler.batch_specs)
+        starts, end = tf.constant(position.rows, tf.int64), tf.int64.max if end is None else end
+        # Whole epochs may give this host no row of a small class. Reading ahead would then search
+        # them for ever, so such a class ends with the epoch that is under way.
+        lasts = sampler.last_rounds(NUMPY, 0).tolist()
+        ends = [
+            end if stored.rows >= sampler.host.count or n in lasts else min(end, position.epoch + 1)
+            for n, stored in enumerate(sampler.split.stored_buckets)
+        ]
 
-        def read_class(stored: StoredBucket, index: tf.Tensor) -> Dataset:
+        def read_class(stored: StoredBucket, index: tf.Tensor, end: tf.Tensor) -> Dataset:
             def rows(epoch: tf.Tensor, starts: tf.Tensor) -> Dataset:
                 records = self.records(stored, sampler.row_range(TENSORFLOW, index, epoch, starts))
                 chunks = records.rebatch(spec.chunk_rows)
                 return mapped(chunks, lambda chunk: self.pad(chunk, 0, spec, epoch))
 
-            return self.collator.rebatch(over_epochs(rows, starts), 1)
+            return self.collator.rebatch(_over_epochs(position.epoch, end, rows, starts), 1)
 
         def choices(epoch: tf.Tensor, starts: tf.Tensor, first_round: tf.Tensor) -> Dataset:
             filler = tf.fill(
@@ -161,11 +173,14 @@ class _DatasetReader:
             return whole.concatenate(Dataset.from_tensor_slices(last))
 
         def merged(unused: tf.Tensor) -> Dataset:
-            classes = _stack(sampler.split.stored_buckets), tf.range(count, dtype=tf.int64)
+            indices = tf.range(count, dtype=tf.int64)
+            classes = _stack(sampler.split.stored_buckets), indices, tf.constant(ends, tf.int64)
             nothing = Dataset.from_tensors(tf.zeros([0], tf.string))
             filler = self.collator.rebatch(mapped(nothing, lambda r: self.pad(r, 0, spec, 0)), 1)
             datasets = [*_dataset_per_slice(classes, count, read_class), filler.cache().repeat()]
-            order = over_epochs(choices, starts, sampler.first_round(position))
+            order = _over_epochs(
+                position.epoch, end, choices, starts, sampler.first_round(position)
+            )
             return Dataset.choose_from_datasets(datasets, order)
 
         rows = flat_mapped(Dataset.range(1), merged)
@@ -213,7 +228,7 @@ class _DatasetReader:
 
 
 def _over_epochs(
-    first: int, end: int | None, make: Callable[..., Dataset], *offsets: Any
+    first: int, end: int | tf.Tensor | None, make: Callable[..., Dataset], *offsets: Any
 ) -> Dataset:
     """Chains `make(epoch, *offsets)` over the epochs. After the first, the offsets are zero."""
 

@@ -9,7 +9,6 @@ from lengthwise.dataset import framing, ranges, storage
 from lengthwise.dataset.errors import DamagedError
 from lengthwise.dataset.order.table import BlockIndex, BlockRanges, BlockTable
 from lengthwise.dataset.ranges import Block
-from lengthwise.dataset.tf_data import abandoned
 from lengthwise.dataset.tf_data.cpu_functions import flat_mapped, mapped
 
 _FRAME_BYTES = framing.HEADER.size + framing.FOOTER.size
@@ -34,7 +33,6 @@ class BlockReader:
         wanted = Block(tf.gather(self._paths, blocks.shards), *blocks[1:])
         if self._local:
             return mapped(_read_local(wanted), lambda *b: slice_records(*_join_blocks(wanted, *b)))
-        abandoned.free_safely()
         vector = tf.TensorSpec([None], tf.int64)
         specs = tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.string), vector, vector
         data = tf.data.Dataset.from_generator(_read_remote, args=wanted[:], output_signature=specs)

@@ -1,6 +1,8 @@
 """Balanced datasets and `row_lengths`, in both readers. Every token says whose it is."""
 
 import json
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -197,3 +199,22 @@ def test_the_command_with_a_holdout_concat_a_refresh_and_verify(lengthwise, tmp_
     assert tokens == {record["n"] + 1: len(record["text"]) for record in DOCUMENTS}
     said = lengthwise("plan", out, "--hosts", 16, "--no-balance").stdout
     assert "with --balance (simulated: 16 hosts" in said
+
+
+@pytest.mark.slow
+def test_tf_data_ends_after_a_resume_on_more_hosts_than_a_class_has_rows(balanced):
+    """Whole epochs then give a host no row of that class, and it must not look for one for ever."""
+    state = Loader(balanced, batch_size=1, shard=(0, 2)).state_at(171)
+    script = """
+import json, sys
+from lengthwise.dataset import load
+for host in (0, 37, 63):
+    options = {"batch_size": 1, "epochs": None, "shard": (host, 64)}
+    batches = load(sys.argv[1]).batches(**options, state=json.loads(sys.argv[2]))
+    print([batch["text_ids"].tolist() for batch in batches.take(40).as_numpy_iterator()])
+"""
+    command = [sys.executable, "-c", script, balanced, json.dumps(state)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+    for host, line in zip((0, 37, 63), done.stdout.splitlines(), strict=True):
+        loader = Loader(balanced, batch_size=1, steps=211, shard=(host, 64), state=state)
+        assert json.loads(line) == [batch["text_ids"].tolist() for batch in loader]
