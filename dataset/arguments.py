@@ -3,14 +3,15 @@
 import math
 import operator
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Literal
 
 import numpy as np
 
 from lengthwise.dataset.errors import InputError
+from lengthwise.dataset.lookup import RecordName
 from lengthwise.dataset.plan import batch_size_for
 from lengthwise.dataset.schema import Feature
 
@@ -75,13 +76,17 @@ class BatchOptions:
 
 @dataclass(frozen=True)
 class OrderOptions:
-    """These options decide whether the rows are shuffled, and where a run starts and ends."""
+    """These options decide how the rows are shuffled, withdrawn and cut, and a run's extent."""
 
     shuffle: bool
     seed: int
     epochs: int | None
     start_step: int = 0
     steps: int | None = None
+    row_lengths: Mapping[int, int] = field(default_factory=dict)
+    exclude: tuple[str, ...] = ()
+    is_resumed: bool = True
+    """It is false if a loader goes on from a state of its own, as it does for each pass."""
 
     def __post_init__(self) -> None:
         _check_integer("seed", self.seed, 0)
@@ -90,6 +95,19 @@ class OrderOptions:
             _check_integer("epochs", self.epochs, 1)
         if self.steps is not None:
             _check_integer("steps", self.steps, 1)
+
+    def editing(
+        self, row_lengths: Mapping[int, int] | None, exclude: Iterable[Path] | None
+    ) -> "OrderOptions":
+        """Returns the options with these two arguments of a reader."""
+        if not isinstance(row_lengths or {}, Mapping):
+            raise InputError(
+                f"row_lengths must be a dict of steps and lengths, not {row_lengths!r}."
+            )
+        lengths = {
+            as_int("A step", s): as_int("A length", n) for s, n in (row_lengths or {}).items()
+        }
+        return replace(self, row_lengths=lengths, exclude=record_names(exclude))
 
     @property
     def shuffle_seed(self) -> int | None:
@@ -115,6 +133,13 @@ class HostRank:
             f"Host {self.index} of {self.count} gets none of the {examples} examples, so it "
             'cannot go on for ever: use fewer hosts, or padding="bucket".'
         )
+
+
+def record_names(exclude: Iterable[Path] | None) -> tuple[str, ...]:
+    """Returns the records that `exclude` names, each with the full path of its file."""
+    if isinstance(exclude, str):
+        raise InputError(f'`exclude` takes a list of records, as in ["{exclude}"].')
+    return tuple(str(RecordName.parse(given)) for given in exclude or ())
 
 
 def as_int(name: str, value: object) -> int:

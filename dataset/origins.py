@@ -59,6 +59,15 @@ def input_paths(version: Version, group: ShardGroup) -> dict[int, list[str]]:
     return {} if version.format1 else paths_in(version.data(group.inputs))
 
 
+def input_stamps(version: Version) -> dict[str, tuple[int, str]]:
+    """Returns the size of each input file, and the stamp that changes when it is written again."""
+    stamps = {}
+    for group in () if version.format1 else version.manifest.groups:
+        files = pa.ipc.open_file(version.data(group.inputs)).get_batch(0)["files"].values
+        stamps |= {file["path"]: (file["size"], file["stamp"]) for file in files.to_pylist()}
+    return stamps
+
+
 def paths_in(inputs: bytes) -> dict[int, list[str]]:
     batch = pa.ipc.open_file(inputs).get_batch(0)
     paths: dict[int, list[str]] = {}

@@ -125,22 +125,24 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
 
 def _add_trace(parser: _Parser) -> None:
     text = "the dataset's folder, or OUT=WEIGHT for each dataset of a mixture"
-    parser.add_argument("datasets", nargs="+", metavar="OUT", help=text)
+    parser.add_argument("datasets", nargs="*", metavar="OUT", help=text)
+    text = "take the datasets and all arguments from this saved state or trainer's checkpoint"
+    parser.add_argument("--run", dest="saved_run", metavar="PATH", help=text)
     text = "the step, counted from 0 over all epochs"
     parser.add_argument("--step", type=int, required=True, metavar="N", help=text)
     parser.add_argument("--host", type=int, metavar="I", help="show only this host's batch")
-    add = parser.add_argument_group("the arguments that the reader was given").add_argument
+    add = parser.add_argument_group("without --run, the reader's arguments").add_argument
     add("--batch-size", type=int, metavar="N", help="the rows in a batch on each host")
     add("--tokens-per-batch", type=int, metavar="N", help="the padded tokens in a batch")
     add("--seconds-per-batch", type=float, metavar="S", help="the padded seconds in a batch")
     text = "batch sizes were rounded down to a multiple of N (default: 1)"
-    add("--batch-multiple", type=int, default=1, metavar="N", help=text)
-    add("--hosts", type=int, default=1, metavar="N", help="the number of hosts (default: 1)")
-    add("--seed", type=int, default=0, metavar="N", help="the reader's seed (default: 0)")
+    add("--batch-multiple", type=int, metavar="N", help=text)
+    add("--hosts", type=int, metavar="N", help="the number of hosts (default: 1)")
+    add("--seed", type=int, metavar="N", help="the reader's seed (default: 0)")
     text = "how batches were padded (default: bucket)"
-    add("--padding", choices=("bucket", "longest"), default="bucket", help=text)
-    add("--no-shuffle", dest="shuffle", action="store_false", help="the reader did not shuffle")
-    add("--split", metavar="NAME", default="train", help="the split that was read (default: train)")
+    add("--padding", choices=("bucket", "longest"), help=text)
+    add("--no-shuffle", action="store_true", default=None, help="the reader did not shuffle")
+    add("--split", metavar="NAME", help="the split that was read (default: train)")
     add("--state", metavar="FILE", help="the state from which the run resumed, as JSON")
 
 

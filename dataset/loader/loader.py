@@ -15,14 +15,12 @@ from lengthwise.dataset.loader.collate import Batch
 from lengthwise.dataset.loader.cursor import Cursor
 from lengthwise.dataset.loader.passes import PassPlan, RunFrom
 from lengthwise.dataset.loader.prefetching import read_batches
-from lengthwise.dataset.loader.trainer_check import NextPass, check_calling_trainer
 from lengthwise.dataset.loader.workers import Worker, WorkerCursor
-from lengthwise.dataset.sampling import exclusion
 from lengthwise.dataset.sampling.batch_layout import BatchLayout
 from lengthwise.dataset.sampling.mixture import MixtureDatasets, Versions, Weights
 from lengthwise.dataset.sampling.run import ReaderRun, start_run
 from lengthwise.dataset.sampling.split import DatasetSplit
-from lengthwise.dataset.schema import MASKED_LANGUAGE_MODEL, TRAIN
+from lengthwise.dataset.schema import MASKED_TASKS, TRAIN
 
 _TORCH = "torch.utils.data"
 
@@ -45,13 +43,11 @@ class Loader:
         steps: The step at which the pass ends. `epochs` is 1 unless this or a mixture is given.
         changes: A mixture's later weights, by the step from which they apply.
         style: "transformers" gives the keys that a Hugging Face model takes. It also makes
-            `mask_rate` 0.15 by default, if the task is a masked language model.
+            `mask_rate` 0.15 by default, for a masked language model or span corruption.
         unpack: With that style, each example of a packed dataset gets its own row.
 
     The other arguments are those of `load` and of `Corpus.batches`.
     """
-
-    collate = staticmethod(transformers.collate)
 
     def __init__(
         self,
@@ -92,6 +88,7 @@ class Loader:
         if is_mixture and epochs is not None:
             raise InputError("A mixture takes no `epochs`: give `steps`.")
         options = OrderOptions(shuffle, seed, epochs, as_int("start_step", start_step), steps)
+        options = options.editing(row_lengths, exclude)
         batching = BatchOptions(
             batch_size, tokens_per_batch, batch_multiple, padding, mask_rate, seconds_per_batch
         )
@@ -99,13 +96,11 @@ class Loader:
         self._paths = list(path) if isinstance(path, Mapping) else [path]
         self._is_mixture = is_mixture
         self._padding, self._next_token, self._style = padding, next_token, style
-        self._mask_rate, self._row_lengths, self._unpack = mask_rate, row_lengths, unpack
-        self._excluded = exclusion.record_names(exclude)
+        self._mask_rate, self._unpack = mask_rate, unpack
         self._plan = PassPlan(opener, options, split, by_epoch)
         number, first = self._plan.first(state)
         self._check(first)
         self._cursor = Cursor(self._plan, number, first)
-        self._resumed = state
         self._worker_cursor = WorkerCursor(self._cursor)
         self._register_with_torch()
 
@@ -115,7 +110,6 @@ class Loader:
 
     def __len__(self) -> int:
         """Returns the number of batches in the running loop, or else in the next one."""
-        check_calling_trainer(self, self._next_pass)
         if (length := self._cursor.length()) is None:
             raise TypeError("An endless loader has no length.")
         return length
@@ -131,11 +125,6 @@ class Loader:
         if not self._style:
             return batches
         return map(transformers.TransformersStyle(layout, self._unpack), batches)
-
-    def _next_pass(self) -> NextPass:
-        run = self._cursor.run()
-        style = self._style and transformers.TransformersStyle(self._layout(run), self._unpack)
-        return NextPass(run, self._plan.by_epoch, bool(style and style.is_packed))
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next loop take that pass, from its start or from the state that was loaded.
@@ -157,7 +146,6 @@ class Loader:
         number, run = self._plan.loaded(state)
         self._check(run)
         self._cursor.load(number, run)
-        self._resumed = state
 
     def state_at(self, step: int) -> dict[str, Any]:
         """Returns the state after `step` batches, for a loop that takes them indirectly.
@@ -170,15 +158,16 @@ class Loader:
         """Returns, for each row of that step's batch, where its examples came from.
 
         Each has its `file` and `line`, and its `start` and `length` in tokens. Steps are counted
-        from the start of training, over all epochs. No rows are read.
+        from the start of training, over all epochs and resumes. No rows are read.
         """
-        step, run = as_int("step", step), self._plan.entered(self._resumed)[1]
+        step, now = as_int("step", step), self._cursor.run()
+        run = (
+            now
+            if step >= now.step
+            else tracing.replayed(now.state(), step, now.samplers[0].host.index)
+        )
         layout = self._layout(run)
-        traced = tracing.traced(run, layout, step, self._excluded)
-        rows = [[example.origin for example in row] for row in traced]
-        if phases := [length for first, length in layout.row_lengths.items() if first <= step]:
-            (stored,) = run.samplers[0].batch_specs[0].shape
-            rows = [part for row in rows for part in tracing.cut(row, stored, phases[-1])]
+        rows = [[example.origin for example in row] for row in tracing.traced(run, layout, step)]
         style = self._style and transformers.TransformersStyle(layout, self._unpack)
         if style and layout.max_segments and not style.is_packed:
             return [[origin] for row in rows for origin in row]
@@ -189,6 +178,12 @@ class Loader:
         """Returns the version being read, in the form that the argument `version` takes."""
         numbers = [version.manifest.version for version in self._cursor.run().versions]
         return dict(zip(self._paths, numbers, strict=True)) if self._is_mixture else numbers[0]
+
+    @property
+    def pad_token_id(self) -> int:
+        """Returns the id with which the first sequence is padded."""
+        layout = self._layout(self._cursor.run())
+        return int(layout.padding[layout.sequences[0].key])
 
     def epochs_by_corpus(self) -> dict[Path, float]:
         """Returns the epochs taken of each dataset by the end of the pass. It reads no data."""
@@ -201,12 +196,10 @@ class Loader:
 
     def _layout(self, run: ReaderRun) -> BatchLayout:
         schemas, rate = [version.schema for version in run.versions], self._mask_rate
-        is_masked = all(schema.task == MASKED_LANGUAGE_MODEL for schema in schemas)
+        is_masked = all(schema.task in MASKED_TASKS for schema in schemas)
         if self._style and is_masked and rate is None and not self._next_token:
             rate = transformers.MASK_RATE
-        layout = BatchLayout(schemas, self._padding, self._next_token, rate)
-        layout.replacements = exclusion.replacements(run.splits, self._excluded)
-        return layout.cutting(self._row_lengths, run.versions)
+        return run.layout(self._padding, self._next_token, rate)
 
     def _check(self, run: ReaderRun) -> None:
         """Raises at once any error that reading the first batch would raise."""

@@ -36,23 +36,21 @@ class PassPlan:
         self.repeats = split != TRAIN or (not options.shuffle and options.steps is not None)
         """If this is true, each finished pass is followed by the first pass again."""
 
-    def run(self, number: int, state: StateDict | None) -> ReaderRun:
+    def run(self, number: int, state: StateDict | None, is_resumed: bool = False) -> ReaderRun:
         """Returns pass `number` from `state` on."""
-        if self._cached is None or self._cached[0] != (number, state):
+        if is_resumed or self._cached is None or self._cached[0] != (number, state):
             epochs, steps = (
                 n and n * (number + 1) for n in (self._options.epochs, self._options.steps)
             )
-            options = replace(self._options, epochs=epochs, steps=steps, start_step=0)
+            options = replace(
+                self._options, epochs=epochs, steps=steps, start_step=0, is_resumed=is_resumed
+            )
             self._cached = (number, state), self._run_from(options=options, state=state)
         return self._cached[1]
 
-    def entered(self, state: StateDict | None) -> tuple[int, ReaderRun]:
-        """Returns the pass that starts at `state`, or at the very beginning."""
-        return (0, self.run(0, None)) if state is None else self._containing(state)
-
     def first(self, state: StateDict | None) -> tuple[int, ReaderRun]:
         """Returns the pass that the loader's arguments start in, and what is left of it."""
-        number, run = self.entered(state)
+        number, run = (0, self.run(0, None)) if state is None else self._containing(state)
         if self.by_epoch and self._options.start_step and run.left:
             return self._containing(unbounded(run).after(self._options.start_step).state())
         return number, run.after(self._options.start_step)
@@ -72,30 +70,25 @@ class PassPlan:
         number = 0 if is_done and not self.by_epoch else number
         if number and not self.by_epoch and position.version is None:
             self.run(0, state)  # Refuses a move to a version that `epochs` leaves no room for.
-        return number, self.run(number, state)
+        return number, self.run(number, state, is_resumed=True)
 
     def following(self, number: int, run: ReaderRun) -> tuple[int, ReaderRun]:
         """Returns the pass that comes once `run`, which is of pass `number`, is finished."""
         if self.repeats:
-            return 0, self.run(0, _initial_state(run))
+            return 0, self.run(0, run.rewound().state())
         return number + 1, self.run(number + 1, run.after(run.left or 0).state())
 
     def start_of(self, number: int, run: ReaderRun) -> ReaderRun:
         """Returns all of pass `number`, on the versions of `run`."""
         if not number:
-            return self.run(0, _initial_state(run))
+            return self.run(0, run.rewound().state())
         # An earlier resume may have had another batch size, so go on from there if possible.
         before = self.run(number - 1, run.state())
         if not before.left and self._containing(run.state())[0] >= number:
-            before = self.run(number - 1, _initial_state(run))
+            before = self.run(number - 1, run.rewound().state())
         return self.run(number, before.after(before.left or 0).state())
 
 
 def unbounded(run: ReaderRun) -> ReaderRun:
     """Returns the run with all its later passes, unless the host gets no batches at all."""
     return replace(run, end=None) if run.samplers[0].batches_per_epoch else run
-
-
-def _initial_state(run: ReaderRun) -> StateDict:
-    positions = [sampler.split.start for sampler in run.samplers]
-    return replace(run, positions=positions, step=0, sync_point=None).state()

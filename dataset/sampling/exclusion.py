@@ -1,14 +1,14 @@
 """`exclude` withdraws records from a run. The rows that hold them are replaced as they are read."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from lengthwise.dataset import lookup, row_editing
+from lengthwise.dataset import lookup, removed, row_editing
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.lookup import RecordName
 from lengthwise.dataset.ranges import Ints
@@ -24,30 +24,37 @@ class Replacements(NamedTuple):
     rows: list[bytes]
 
 
-def record_names(exclude: Iterable[object] | None) -> tuple[RecordName, ...]:
-    if isinstance(exclude, str):
-        raise InputError(f'`exclude` takes a list of records, as in ["{exclude}"].')
-    return tuple(map(RecordName.parse, exclude or ()))
+def with_copies(
+    splits: Sequence[DatasetSplit], names: Collection[RecordName], new: Collection[RecordName]
+) -> set[RecordName]:
+    """Returns the names, with those of all the copies that cleaning found of their records.
 
-
-def replacements(
-    splits: Sequence[DatasetSplit], names: tuple[RecordName, ...]
-) -> dict[DatasetSplit, Replacements]:
-    """Raises `InputError` for a record that no dataset has, since a misspelt one would stay in."""
-    results = {split: _in_split(split, names) for split in splits} if names else {}
-    for name in names:
-        if not any(name in found for found, _ in results.values()):
+    It raises `InputError` for a `new` name that no dataset has, since a misspelt one would stay in.
+    """
+    gone = removed.removals((split.version for split in splits), list(names))
+    copies = {*removed.originals(gone), *(removal.record for removal in gone)}
+    covered = {*names, *(name for name in copies if RecordName(name.file, None) not in names)}
+    found = removed.names_of(gone).union(*(_in_split(s, frozenset(covered))[0] for s in splits))
+    for name in new:
+        if name not in found:
             roots = " or ".join(split.version.root for split in splits)
             raise InputError(
                 f"`exclude` names {name}, but no example of {roots} came from there: "
                 "give FILE or FILE:LINE as `trace` shows them."
             )
-    return {split: each for split, (_, each) in results.items() if each.rows}
+    return covered
+
+
+def replacements(
+    splits: Sequence[DatasetSplit], names: Sequence[RecordName]
+) -> dict[DatasetSplit, Replacements]:
+    edited = {split: _in_split(split, frozenset(names))[1] for split in splits} if names else {}
+    return {split: each for split, each in edited.items() if each.rows}
 
 
 @lru_cache(maxsize=64)
 def _in_split(
-    split: DatasetSplit, names: tuple[RecordName, ...]
+    split: DatasetSplit, names: frozenset[RecordName]
 ) -> tuple[set[RecordName], Replacements]:
     version, found, edited, size = split.version, set[RecordName](), {}, 0
     if version.schema.rows == "raw":

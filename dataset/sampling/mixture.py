@@ -13,11 +13,12 @@ from lengthwise.dataset.arguments import BatchOptions, HostRank, OrderOptions, P
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.order.interleaving import MAX_UNITS, Interleaving
+from lengthwise.dataset.sampling import history
 from lengthwise.dataset.sampling.balanced import sampler_for
 from lengthwise.dataset.sampling.run import ReaderRun, resume
 from lengthwise.dataset.sampling.sampler import HostSampler
 from lengthwise.dataset.sampling.split import DatasetSplit
-from lengthwise.dataset.sampling.state import Position
+from lengthwise.dataset.sampling.state import Position, State, WeightSchedule
 from lengthwise.dataset.schema import CORPUS_INDEX
 
 STEPS_AT_ONCE = 1024
@@ -30,11 +31,13 @@ Versions = Mapping[Any, int]
 
 @dataclass(frozen=True)
 class MixtureRun(ReaderRun):
-    weights: Mapping[int, Sequence[Fraction]]
-    """Each key is the step from which those weights apply."""
     rounds: int | None = None
     """If this is set, a batch is this many rounds, and the samplers' batches are single rows. A
     round is of one dataset, so that a balanced one can give all the hosts equal work."""
+
+    @property
+    def weights(self) -> WeightSchedule:
+        return self.history[-1].weights
 
     @cached_property
     def by_row(self) -> bool:
@@ -52,7 +55,7 @@ class MixtureRun(ReaderRun):
         now = max(first for first in self.weights if first <= self.step)
         shares = {
             max(first, self.step): [
-                weight * units / total
+                Fraction(weight) * units / total
                 for weight, units, total in zip(weights, self.units, tokens, strict=True)
             ]
             for first, weights in self.weights.items()
@@ -95,11 +98,11 @@ class MixtureDatasets:
         versions: Versions | int | None,
     ) -> None:
         self.paths: list[Path] = list(weights)
-        self._weights = {0: _weights(weights, self.paths)}
+        self.weights = {0: _weights(weights, self.paths)}
         for step, later in (changes or {}).items():
             if (step := as_int("A step of `changes`", step)) < 1:
                 raise InputError(f"The weights can change from step 1 on, not at {step}.")
-            self._weights[step] = _weights(later, self.paths)
+            self.weights[step] = _weights(later, self.paths)
         numbers = _versions({} if versions is None else versions, self.paths)
         self.splits = [DatasetSplit.open(p, split, numbers.get(os.fspath(p))) for p in self.paths]
 
@@ -110,8 +113,10 @@ class MixtureDatasets:
         host: HostRank,
         state: Mapping[str, Any] | None,
     ) -> ReaderRun:
-        splits, positions, step = resume(self.splits, options, state)
+        saved = None if state is None else State.of(state)
+        splits, positions, step = resume(self.splits, options, saved)
         _check_compatible([split.version for split in splits])
+        phases = history.extended(saved, splits, positions, batching, options, host, self.weights)
         seed = options.shuffle_seed
         rounds = None
         if any(split.is_balanced for split in splits) and _share_batches(splits):
@@ -119,7 +124,7 @@ class MixtureDatasets:
             batching = replace(batching, batch_size=1, tokens_per_batch=None, batch_multiple=1)
         samplers = [sampler_for(split, batching, seed, host, skips_empty=False) for split in splits]
         end = None if options.steps is None else max(step, options.steps)
-        run = MixtureRun(samplers, positions, step, end, self._weights, rounds)
+        run = MixtureRun(samplers, positions, step, end, phases, rounds)
         if run.last * run.interleaving.size > MAX_UNITS:
             raise InputError(f"A mixture gives at most {MAX_UNITS:,} rows: take fewer steps.")
         return run.after(options.start_step)
@@ -136,17 +141,25 @@ def _share_batches(splits: Sequence[DatasetSplit]) -> bool:
     return len(kinds) == 1
 
 
-def _weights(weights: Weights, paths: Sequence[Path]) -> list[Fraction]:
-    """Returns the weights in the order of `paths`. A path that is left out gets 0."""
+def _weights(weights: Weights, paths: Sequence[Path]) -> tuple[float, ...]:
+    """Returns the weights in the order of `paths`."""
+    if not isinstance(weights, Mapping):
+        raise InputError(f"`changes` maps a step to a dict of paths and weights, not {weights!r}.")
     named = {os.fspath(path): weight for path, weight in weights.items()}
     for path, weight in named.items():
         if path not in [os.fspath(known) for known in paths]:
             raise InputError(f"{path} is in `changes` only: give it the weight 0 from the start.")
         if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
             raise InputError(f"The weight of {path} must be a number from 0 up, not {weight!r}.")
+    for path in map(os.fspath, paths):
+        if path not in named:
+            raise InputError(
+                f"An entry of `changes` leaves out {path}. Each must name every dataset: give "
+                "it the weight that it is to keep, or 0 to stop reading it."
+            )
     if not any(named.values()):
         raise InputError("A mixture needs a dataset whose weight is above 0.")
-    return [Fraction(float(named.get(os.fspath(path), 0))) for path in paths]
+    return tuple(float(named[os.fspath(path)]) for path in paths)
 
 
 def _versions(versions: Versions | int, paths: Sequence[Path]) -> dict[str, int]:

@@ -4,14 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from lengthwise.dataset.arguments import BatchOptions, HostRank, OrderOptions
+from lengthwise.dataset.arguments import BatchOptions, HostRank, OrderOptions, Padding
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.layout import Version
+from lengthwise.dataset.lookup import RecordName
 from lengthwise.dataset.order import hosts
+from lengthwise.dataset.sampling import exclusion, history
 from lengthwise.dataset.sampling.balanced import sampler_for
+from lengthwise.dataset.sampling.batch_layout import BatchLayout
 from lengthwise.dataset.sampling.sampler import HostSampler
 from lengthwise.dataset.sampling.split import DatasetSplit
-from lengthwise.dataset.sampling.state import Position, State, UnevenHosts
+from lengthwise.dataset.sampling.state import Phase, Position, State, UnevenHosts
 
 
 class SyncPoint(NamedTuple):
@@ -32,6 +35,8 @@ class ReaderRun:
     step: int
     end: int | None
     """The host's batches end at this step, or never if it is None."""
+    history: tuple[Phase, ...]
+    """The run is in the last of these phases."""
     sync_point: SyncPoint | None = field(default=None, kw_only=True)
     """It is set only if a host can have no rows in a step."""
 
@@ -46,6 +51,25 @@ class ReaderRun:
     @property
     def left(self) -> int | None:
         return None if self.end is None else self.end - self.step
+
+    @property
+    def excluded(self) -> list[RecordName]:
+        return list(map(RecordName.parse, self.history[-1].exclude))
+
+    def layout(
+        self, padding: Padding, next_token: str | None = None, mask_rate: float | None = None
+    ) -> BatchLayout:
+        """Returns the layout of its batches, which follows its `exclude` and `row_lengths`."""
+        schemas = [version.schema for version in self.versions]
+        layout = BatchLayout(schemas, padding, next_token, mask_rate)
+        layout.replacements = exclusion.replacements(self.splits, self.excluded)
+        return layout.cutting(self.history[-1].row_lengths, self.versions)
+
+    def rewound(self) -> "ReaderRun":
+        """Returns the run from its very first step, with the arguments that it has now."""
+        starts = tuple(split.start for split in self.splits)
+        phase = self.history[-1].model_copy(update={"step": 0, "corpora": starts, "uneven": None})
+        return replace(self, positions=starts, step=0, history=(phase,), sync_point=None)
 
     def after(self, batches: int) -> "ReaderRun":
         """Returns what remains of the run once that many batches are taken."""
@@ -65,6 +89,8 @@ class ReaderRun:
             seed=sampler.seed,
             split=sampler.split.name,
             corpora=self.positions,
+            paths=[version.root for version in self.versions],
+            history=self.history,
         )
         if self.sync_point and self.positions[0].epoch != self.sync_point.last_epoch:
             position, step, _ = self.sync_point
@@ -93,12 +119,11 @@ class ReaderRun:
 
 
 def resume(
-    splits: Sequence[DatasetSplit], options: OrderOptions, state: Mapping[str, Any] | None
+    splits: Sequence[DatasetSplit], options: OrderOptions, saved: State | None
 ) -> tuple[list[DatasetSplit], list[Position], int]:
-    """Returns the splits of the versions that `state` is on, its position in each, and its step."""
-    if state is None:
+    """Returns the splits of the versions that a state is on, its position in each, and its step."""
+    if saved is None:
         return list(splits), [split.start for split in splits], 0
-    saved = State.of(state)
     saved.check(options.shuffle_seed, splits[0].name, len(splits))
     resumed = [
         split.resume(position, saved.restart_epoch)
@@ -115,12 +140,13 @@ def start_run(
     state: Mapping[str, Any] | None,
 ) -> ReaderRun:
     """Returns a run through one dataset, from `state` on if one is given."""
-    (split,), (position,), step = resume([split], options, state)
+    saved = None if state is None else State.of(state)
+    (split,), (position,), step = resume([split], options, saved)
+    phases = history.extended(saved, [split], [position], batching, options, host, {})
     skips_empty = batching.padding == "longest"
     sampler = sampler_for(split, batching, options.shuffle_seed, host, skips_empty)
     hosts_may_drift = skips_empty and host.count > 1
     sync_point = SyncPoint(position, step, options.epochs) if hosts_may_drift else None
-    saved = None if state is None else State.of(state)
     is_new_version = saved and saved.corpora[0].digest != position.digest
     if saved and saved.uneven and not is_new_version:
         _check_same_hosts(saved.uneven, sampler)
@@ -138,7 +164,8 @@ def start_run(
         ends.append(step + sampler.left(position, options.epochs))
     elif not sampler.batches_per_epoch:
         raise host.no_rows_error(split.examples)
-    run = ReaderRun([sampler], [position], step, min(ends, default=None), sync_point=sync_point)
+    end = min(ends, default=None)
+    run = ReaderRun([sampler], [position], step, end, phases, sync_point=sync_point)
     return run.after(options.start_step)
 
 

@@ -1,12 +1,20 @@
-"""A state records how far a run has come, so that any number of hosts can resume from it."""
+"""A state records how far a run has come and how, so that any hosts can resume from it."""
 
-from collections.abc import Mapping
-from typing import Any, Literal
+import json
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, ValidationError
+from pydantic import BeforeValidator, Field, NonNegativeInt, ValidationError
 
+from lengthwise.dataset.arguments import BatchOptions, Padding, Path, record_names
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.stored import Frozen
+
+CHECKPOINT_FILE = "lengthwise_state.json"
+"""A trainer's checkpoint has the state in this file, under the key `reader`."""
+
+WeightSchedule = Mapping[int, tuple[float, ...]]
+"""Each key is the step from which those weights of a mixture's datasets apply."""
 
 
 class Position(Frozen):
@@ -20,6 +28,10 @@ class Position(Frozen):
     rows: tuple[NonNegativeInt, ...] = ()
     """This many rows were taken in this epoch, from each bucket that has any."""
 
+    @property
+    def identity(self) -> tuple[int | None, str | None]:
+        return self.version, self.digest
+
 
 class UnevenHosts(Frozen):
     """This lets each host find its position, when those with no rows in a step are ahead."""
@@ -29,6 +41,39 @@ class UnevenHosts(Frozen):
     position: Position = Field(alias="place")
     step: NonNegativeInt
     """All the hosts were last together at this position and step."""
+
+
+class Phase(Frozen):
+    """A phase is a stretch of a run in which the reader had the same arguments and versions."""
+
+    step: NonNegativeInt
+    corpora: tuple[Position, ...]
+    uneven: UnevenHosts | None = None
+    """These three fields are those of the state at which it began."""
+    hosts: int
+    batch_size: int | None = None
+    tokens_per_batch: int | None = None
+    seconds_per_batch: float | None = None
+    batch_multiple: int = 1
+    padding: Padding = "bucket"
+    weights: WeightSchedule = {}
+    row_lengths: Mapping[int, int] = {}
+    exclude: tuple[str, ...] = ()
+
+    @property
+    def batching(self) -> BatchOptions:
+        sizes = self.batch_size, self.tokens_per_batch, self.batch_multiple
+        return BatchOptions(*sizes, self.padding, seconds_per_batch=self.seconds_per_batch)
+
+    def is_like(self, other: "Phase") -> bool:
+        """Returns whether the two differ only in where they begin."""
+        start = {"step": other.step, "corpora": other.corpora, "uneven": other.uneven}
+        ours, theirs = ([each.identity for each in phase.corpora] for phase in (self, other))
+        return ours == theirs and self.model_copy(update=start) == other
+
+
+def _parsed(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) else value
 
 
 class State(Frozen):
@@ -42,6 +87,12 @@ class State(Frozen):
     uneven: UnevenHosts | None = None
     restart_epoch: bool = False
     """If it is true, an epoch that is under way may begin again on another version."""
+    exclude: tuple[str, ...] | None = None
+    """`on_latest` was given these records to withdraw, in place of those in the history."""
+    paths: tuple[str, ...] = ()
+    history: Annotated[tuple[Phase, ...], BeforeValidator(_parsed)] = ()
+    """It is saved as one string, because `torch.distributed.checkpoint` restores only the nested
+    keys that a new reader's state has. A state of an earlier release has no history."""
 
     @staticmethod
     def of(state: Mapping[str, Any]) -> "State":
@@ -66,19 +117,31 @@ class State(Frozen):
                 "datasets and their order: give the weight 0 to one that is not in use."
             )
 
+    def at(self, phase: Phase) -> "State":
+        """Returns the state with which one of its phases began."""
+        start = {"step": phase.step, "corpora": phase.corpora, "uneven": phase.uneven}
+        return self.model_copy(update=start | {"history": (phase,), "exclude": None})
+
     def to_dict(self) -> dict[str, Any]:
-        unused = {name for name in ("uneven", "restart_epoch") if not getattr(self, name)}
-        return self.model_dump(mode="json", exclude=unused)
+        unused = {"history"} if self.restart_epoch else {"history", "restart_epoch"}
+        unused |= {name for name in ("uneven", "exclude") if getattr(self, name) is None}
+        phases = (phase.model_dump_json(exclude_defaults=True) for phase in self.history)
+        return self.model_dump(mode="json", exclude=unused) | {"history": f"[{','.join(phases)}]"}
 
 
 def on_latest(
-    state: Mapping[str, Any], corpus_index: int | None = None, *, restart_epoch: bool = False
+    state: Mapping[str, Any],
+    corpus_index: int | None = None,
+    *,
+    restart_epoch: bool = False,
+    exclude: Iterable[Path] | None = None,
 ) -> dict[str, Any]:
     """Returns the state, moved to the version that is the latest when a reader is given it.
 
     A version with other rows has another order, so an epoch that is under way cannot go on there.
     The reader refuses such a state, unless `restart_epoch` lets it begin that epoch again.
-    In a mixture every dataset is moved, or only that of `corpus_index`.
+    In a mixture every dataset is moved, or only that of `corpus_index`. `exclude` replaces all the
+    records that the run has withdrawn, which the reader asks for if their lines may have changed.
     """
     saved = State.of(state)
     if corpus_index not in (None, *range(len(saved.corpora))):
@@ -89,4 +152,6 @@ def on_latest(
         else position
         for number, position in enumerate(saved.corpora)
     )
-    return saved.model_copy(update={"corpora": corpora, "restart_epoch": restart_epoch}).to_dict()
+    update: dict[str, Any] = {"corpora": corpora, "restart_epoch": restart_epoch}
+    update["exclude"] = saved.exclude if exclude is None else record_names(exclude)
+    return saved.model_copy(update=update).to_dict()

@@ -9,8 +9,6 @@ import tensorflow as tf
 from lengthwise.dataset.arguments import BatchOptions, HostRank, OrderOptions, Padding, Path, as_int
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.sampling.balanced import sampler_for
-from lengthwise.dataset.sampling.batch_layout import BatchLayout
-from lengthwise.dataset.sampling.exclusion import record_names, replacements
 from lengthwise.dataset.sampling.mixture import MixtureDatasets, Versions, Weights
 from lengthwise.dataset.sampling.run import ReaderRun, start_run
 from lengthwise.dataset.sampling.split import DatasetSplit
@@ -96,17 +94,16 @@ class Corpus(tf.Module):
             shard: `(i, n)` on the i-th of n hosts.
             start_step: The number of batches to skip, across epochs, without reading them.
             state: A result of `state_at` or `Loader.state_dict` to resume from, on its version.
+                The run keeps that state's `exclude`, `row_lengths` and `changes`.
         """
         host = HostRank.of(shard)
         options = OrderOptions(shuffle, seed, epochs, as_int("start_step", start_step))
         batching = BatchOptions(
             batch_size, tokens_per_batch, batch_multiple, padding, mask_rate, seconds_per_batch
         )
-        run = start_run(self._opened, batching, options, host, state)
+        run = start_run(self._opened, batching, options.editing(row_lengths, exclude), host, state)
         (version,) = run.versions
-        layout = BatchLayout([version.schema], padding, next_token, mask_rate)
-        layout.replacements = replacements(run.splits, record_names(exclude))
-        layout.cutting(row_lengths, run.versions)
+        layout = run.layout(padding, next_token, mask_rate)
         return build_dataset(run, layout, [self._parser(version)], epochs)
 
     def state_at(
@@ -138,6 +135,7 @@ class Corpus(tf.Module):
         batching = BatchOptions(
             batch_size, tokens_per_batch, batch_multiple, padding, mask_rate, seconds_per_batch
         )
+        options = options.editing(row_lengths, exclude)
         run = start_run(self._opened, batching, options, HostRank.of(shard), state)
         return run.after(as_int("step", step)).state()
 
@@ -175,11 +173,12 @@ class Corpus(tf.Module):
         """Returns batches of raw files, which are transformed and bucketed on the fly.
 
         `files` are files, folders or globs, or a dict of line-aligned files by field. They are
-        read with the build's options. The other arguments are those of `batches`.
+        read with the build's options, and only the records of this corpus's split are given. The
+        other arguments are those of `batches`.
         """
         batching = BatchOptions(batch_size, tokens_per_batch, batch_multiple, padding, mask_rate)
         options = OrderOptions(shuffle, seed, epochs)
-        return self._preprocess().stream(files, batching, options, next_token)
+        return self._preprocess().stream(files, batching, options, next_token, self._split)
 
     @property
     def transform(self) -> Callable[[Mapping[str, Any]], dict[str, tf.Tensor]]:
@@ -278,10 +277,7 @@ class Mixture:
         """Returns the batches, in which `corpus_index` tells each row's dataset."""
         run = self._run(**arguments)
         padding, next_token = arguments.get("padding", "bucket"), arguments.get("next_token")
-        schemas = [version.schema for version in run.versions]
-        layout = BatchLayout(schemas, padding, next_token, arguments.get("mask_rate"))
-        layout.replacements = replacements(run.splits, record_names(arguments.get("exclude")))
-        layout.cutting(arguments.get("row_lengths"), run.versions)
+        layout = run.layout(padding, next_token, arguments.get("mask_rate"))
         return build_dataset(run, layout, list(map(parser_of, run.versions)), None)
 
     def state_at(self, step: int, **arguments: Unpack[_MixtureArguments]) -> dict[str, Any]:
@@ -315,4 +311,5 @@ class Mixture:
             batch_size, tokens_per_batch, batch_multiple, padding, mask_rate, seconds_per_batch
         )
         options = OrderOptions(shuffle, seed, None, as_int("start_step", start_step), steps)
+        options = options.editing(row_lengths, exclude)
         return self._datasets.start(batching, options, HostRank.of(shard), state)

@@ -69,7 +69,7 @@ def test_weights_change_at_a_resume_and_can_be_zero(packs, tmp_path):
 
 def test_changing_weights_are_the_same_in_tf_data(packs):
     a, b = (each.path for each in packs)
-    weights, changes = {a: 1, b: 0}, {4: {b: 1}, 9: {a: 1, b: 2}}
+    weights, changes = {a: 1, b: 0}, {4: {a: 0, b: 1}, 9: {a: 1, b: 2}}
     options = {"batch_size": 30, "steps": 20, "shard": (2, 3), "padding": "longest"}
     mixture, loader = mix(weights, changes=changes), Loader(weights, changes=changes, **options)
     assert_same(loader, mixture.batches(**options))

@@ -51,7 +51,7 @@ def leg(read, source, hosts, stop, **options):
     (state,) = {json.dumps(state) for _, state in each}
     steps = list(zip(*(batches for batches, _ in each), strict=True))
     assert all(len({batch["text_ids"].shape for batch in step}) == 1 for step in steps)
-    assert len(state) < 400
+    assert len(state) < 3000
     return [sorted(row for batch in step for row in rows_of(batch)) for step in steps], json.loads(
         state
     )
@@ -98,7 +98,8 @@ def test_the_same_global_batch_gives_the_same_steps(source, seed):
             by_loader, source, hosts, stop, batch_size=12 // hosts, state=state, **options
         )
         steps += more
-    assert (steps, state) == leg(by_loader, source, 1, 10**6, batch_size=12, **options)
+    whole, end = leg(by_loader, source, 1, 10**6, batch_size=12, **options)
+    assert (steps, state["step"], state["corpora"]) == (whole, end["step"], end["corpora"])
 
 
 @pytest.mark.slow

@@ -70,8 +70,8 @@ def test_a_trace_follows_mixtures_cut_rows_and_resumed_runs(path_of):
     state = Loader(path_of("concat"), batch_size=3, shard=(0, 2)).state_at(10)
     resumed = Loader(path_of("concat"), batch_size=4, state=state)
     assert [list(map(tokens_of, r)) for r in resumed.trace(10)] == examples_of(next(iter(resumed)))
-    with pytest.raises(InputError, match="resumes at step 10"):
-        resumed.trace(9)
+    earlier = Loader(path_of("concat"), batch_size=3, shard=(0, 2), start_step=9)
+    assert [list(map(tokens_of, r)) for r in resumed.trace(9)] == examples_of(next(iter(earlier)))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -80,7 +80,7 @@ def test_an_excluded_record_becomes_padding_and_all_else_stays(path_of, kind):
     gone, options = {8, longest, 1000 + 400}, {"batch_size": 16, "next_token": "text"}
     names = [f"{folder_of(path)}/{'ab'[n // 1000]}.jsonl:{n % 1000}" for n in gone]
     plain, loader = Loader(path, **options), Loader(path, exclude=names, **options)
-    assert loader.state_at(5) == plain.state_at(5)
+    assert loader.state_at(5)["corpora"] == plain.state_at(5)["corpora"]
     for step, (ours, theirs) in enumerate(zip(loader, plain, strict=True)):
         rows = [[e for e in row if e[0] // 100 not in gone] for row in examples_of(theirs)]
         assert examples_of(ours) == rows

@@ -1,0 +1,109 @@
+"""A resumed run keeps its history: what it withdrew, and its schedules of weights and lengths."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+from lengthwise.dataset import layout
+from lengthwise.dataset.arguments import BatchOptions, HostRank, OrderOptions
+from lengthwise.dataset.errors import InputError
+from lengthwise.dataset.lookup import RecordName
+from lengthwise.dataset.origins import input_stamps
+from lengthwise.dataset.sampling import exclusion
+from lengthwise.dataset.sampling.split import DatasetSplit
+from lengthwise.dataset.sampling.state import Phase, Position, State, WeightSchedule
+
+Value = TypeVar("Value")
+
+
+def extended(
+    saved: State | None,
+    splits: Sequence[DatasetSplit],
+    positions: Sequence[Position],
+    batching: BatchOptions,
+    options: OrderOptions,
+    host: HostRank,
+    weights: WeightSchedule,
+) -> tuple[Phase, ...]:
+    """Returns the state's history, with a new phase if the run does not go on just as it was."""
+    history, now = (saved.history, saved.step) if saved else ((), 0)
+    last = history[-1] if history else None
+    # Hosts that skip steps have counted them differently, until all resume from the same state.
+    may_drift = batching.padding == "longest" and host.count > 1 and not weights
+    lengths = options.row_lengths
+    phase = Phase(
+        step=now,
+        corpora=tuple(positions),
+        uneven=saved.uneven if saved and saved.corpora[0].digest == positions[0].digest else None,
+        hosts=host.count,
+        batch_size=batching.batch_size,
+        tokens_per_batch=batching.tokens_per_batch,
+        seconds_per_batch=batching.seconds_per_batch,
+        batch_multiple=batching.batch_multiple,
+        padding=batching.padding,
+        weights=_continued(last.weights if last else {}, weights, now, len(weights) > 1),
+        row_lengths=_continued(last.row_lengths if last else {}, lengths, now, bool(lengths)),
+        exclude=_withdrawn(saved, splits, options),
+    )
+    if last and phase.is_like(last) and not (options.is_resumed and may_drift):
+        return history
+    return (*(earlier for earlier in history if earlier.step < now), phase)
+
+
+def _continued(
+    saved: Mapping[int, Value], given: Mapping[int, Value], now: int, has_changes: bool
+) -> dict[int, Value]:
+    """Returns the schedule of a run that resumes at step `now`.
+
+    The saved value stays in force, unless the given schedule tells another past. The saved changes
+    that are still to come stay too, unless the given schedule has changes of its own.
+    """
+    first_ahead = max(now, 1)
+    agrees = all(saved.get(step) == value for step, value in given.items() if step < first_ahead)
+    past = {step: value for step, value in saved.items() if step < first_ahead} if agrees else {}
+    ahead = {
+        step: value
+        for step, value in saved.items()
+        if not has_changes and step >= (first_ahead if agrees else now + 1)
+    }
+    return dict(sorted({**past, **ahead, **given}.items()))
+
+
+def _withdrawn(
+    saved: State | None, splits: Sequence[DatasetSplit], options: OrderOptions
+) -> tuple[str, ...]:
+    """Returns the state's withdrawals, unless `on_latest` has replaced them, and the new ones."""
+    kept: tuple[str, ...] = ()
+    given, is_moved = options.exclude, False
+    if saved and saved.exclude is not None:
+        given += saved.exclude
+    elif saved and saved.history and (kept := saved.history[-1].exclude):
+        for split, old in zip(splits, saved.history[-1].corpora, strict=True):
+            if old.identity != split.start.identity:
+                _check_unmoved([*map(RecordName.parse, kept)], old, split)
+                is_moved = True
+    new = [RecordName.parse(name) for name in sorted({*given} - {*kept})]
+    if not (new or is_moved):
+        return kept
+    names = exclusion.with_copies(splits, {*map(RecordName.parse, kept), *new}, new)
+    return tuple(sorted(map(str, names)))
+
+
+def _check_unmoved(names: Sequence[RecordName], old: Position, split: DatasetSplit) -> None:
+    """Raises an error if a withdrawn record may have another name in the version of `split`."""
+    root, before, after = split.version.root, {}, input_stamps(split.version)
+    if old.version is not None and layout.is_published(root, old.version):
+        earlier = DatasetSplit.open(root, split.name, old.version)
+        if earlier.start.identity == old.identity:
+            before = input_stamps(earlier.version)
+    new_sizes = {size for path, (size, _) in after.items() if path not in before}
+    for name in names:
+        if name.file in after:
+            may_have_moved = name.line is not None and before.get(name.file) != after[name.file]
+        else:  # The file may have been renamed.
+            may_have_moved = name.file in before and before[name.file][0] in new_sizes
+        if may_have_moved:
+            raise InputError(
+                f"The run has withdrawn {name}, which may be elsewhere in version "
+                f"{split.version.manifest.version} of {root}. Name all the records to withdraw "
+                "from that version, or none, as in `on_latest(state, exclude=[])`."
+            )
