@@ -7,12 +7,13 @@ _ROUNDING = 2e-6
 """A difference below this share of the largest output may come from float32 arithmetic."""
 
 
-def keeps_examples_apart(model: Any) -> bool:
+def keeps_examples_apart(model: Any, row_length: int | None = None) -> bool:
     """Returns whether a transformers model can be trained on packed rows.
 
     It cannot if an example's outputs depend on the example before it in the row. That happens in
     recurrent and convolutional layers, and in attention that ignores `position_ids`. Nor can it
-    if its positions do not start at 0, as in RoBERTa.
+    if its positions do not start at 0, as in RoBERTa. Llama 4 can only up to its chunk size, so
+    it passes only if you give a `row_length` within that.
 
     >>> loader = Loader("sft", batch_size=8, style="transformers",
     ...                 unpack=not keeps_examples_apart(model))
@@ -22,7 +23,10 @@ def keeps_examples_apart(model: Any) -> bool:
     """
     import torch
 
-    size = model.config.get_text_config().vocab_size
+    config = model.config.get_text_config()
+    if any(row_length is None or row_length > limit for limit in _row_limits(config)):
+        return False
+    size = config.vocab_size
     generator = torch.Generator().manual_seed(0)
     # These ids avoid both ends of the vocabulary, where the special tokens are.
     a, b, c, d, e, f = torch.randint(
@@ -42,7 +46,11 @@ def keeps_examples_apart(model: Any) -> bool:
                 model(input_ids=ids, use_cache=False, **given)[0].float()
                 for given in ({}, {"position_ids": positions})
             )
-    except (TypeError, ValueError):  # The model refuses the arguments that mark the examples.
+    except torch.OutOfMemoryError:
+        raise
+    except (TypeError, ValueError, RuntimeError, IndexError):
+        # The model refuses the arguments that mark the examples, or, as DeepSeek V3.2 does, it
+        # takes them only for a single row.
         return False
     finally:
         for module, mode in modes.items():
@@ -51,6 +59,18 @@ def keeps_examples_apart(model: Any) -> bool:
     noise = max(4 * (other_row - usual).abs().max(), _ROUNDING * usual.abs().max())
     differences = other_neighbour - usual, from_zero - own_positions
     return all(difference.abs().max() <= noise for difference in differences)
+
+
+def _row_limits(config: Any) -> list[int]:
+    """Returns the lengths beyond which a token's place in its row matters, as in Llama 4.
+
+    Short rows cannot show that. Its attention's temperature rises with the place in the row, not
+    with `position_ids`, and FlashAttention refuses a row that is longer than a chunk.
+    """
+    limits = [getattr(config, "attention_chunk_size", None)]
+    if getattr(config, "attn_temperature_tuning", False):
+        limits.append(getattr(config, "floor_scale", None))
+    return [limit for limit in limits if limit]
 
 
 def _second_example_outputs(model: Any, ids: Any) -> Any:

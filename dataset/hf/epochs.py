@@ -1,9 +1,10 @@
 """This module cuts a training run into epochs, and finds where a checkpoint is in them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
+from lengthwise.dataset.hf.padding import ModelNeeds
 from lengthwise.dataset.hf.process_loader import ModelBatch, ProcessLoader
 from lengthwise.dataset.hf.stored_dataset import StoredDataset
 from lengthwise.dataset.sampling.mixture import MixtureRun
@@ -27,14 +28,14 @@ class TrainingBatches:
     def __init__(
         self,
         dataset: StoredDataset,
-        must_unpack: Callable[[], bool],
+        needs: ModelNeeds,
         start: DataCheckpoint,
         **options: Any,
     ) -> None:
         """The options are those of `Loader`."""
-        self.dataset, self.start, self._must_unpack = dataset, start, must_unpack
+        self.dataset, self.start, self._needs = dataset, start, needs
         split, options = dataset.splits[0].name, options | dataset.label_options
-        options |= {"row_lengths": dataset.row_lengths, "exclude": dataset.exclude}
+        options |= dataset.history_options
         self._loader = ProcessLoader(
             dataset.path, split, dataset.version, epochs=None, state=start.reader, **options
         )
@@ -42,8 +43,10 @@ class TrainingBatches:
         self.left: int
         """This many batches remain in the current epoch."""
         if isinstance(self._run, MixtureRun):
-            weighted = zip(self._run.samplers, self._run.weights[0], strict=True)
-            self._length = sum(sampler.batches_per_epoch for sampler, weight in weighted if weight)
+            weighted = zip(self._run.samplers, *self._run.weights.values(), strict=True)
+            self._length = sum(
+                each.batches_per_epoch for each, *weights in weighted if any(weights)
+            )
             self._length = -(-self._length // (self._run.rounds or 1))
             self.left = max(1, round((1 - start.share_done) * self._length))
         else:
@@ -56,8 +59,7 @@ class TrainingBatches:
         return self._length
 
     def __iter__(self) -> Iterator[ModelBatch]:
-        unpack = self._loader.is_packed and self._must_unpack()
-        yield from self._loader.model_batches(self._run, self.left, unpack)
+        yield from self._loader.model_batches(self._run, self.left, self._needs)
         self.set_epoch(self._epoch + 1)
 
     def set_epoch(self, epoch: int) -> None:

@@ -8,6 +8,7 @@ import torch
 from accelerate.data_loader import DataLoaderStateMixin
 from accelerate.utils import gather_object, recursively_apply
 
+from lengthwise.dataset.hf.padding import ModelNeeds
 from lengthwise.dataset.hf.process_loader import ModelBatch, ProcessLoader
 from lengthwise.dataset.hf.stored_dataset import StoredDataset
 
@@ -21,12 +22,12 @@ class EvaluationBatches(DataLoaderStateMixin):
     def __init__(
         self,
         dataset: StoredDataset,
-        must_unpack: Callable[[], bool],
+        needs: ModelNeeds,
         accelerator: Any,
         **options: Any,
     ) -> None:
         """The options are those of `Loader`."""
-        self.dataset, self._must_unpack, self._accelerator = dataset, must_unpack, accelerator
+        self.dataset, self._needs, self._accelerator = dataset, needs, accelerator
         self.gradient_state = accelerator.gradient_state
         options |= dataset.label_options
         self._loaders = [
@@ -49,8 +50,8 @@ class EvaluationBatches(DataLoaderStateMixin):
         self.begin()
         try:
             for loader in self._loaders:
-                unpack = loader.is_packed and (self.has_predictions or self._must_unpack())
-                for batch in loader.model_batches(loader.run, len(loader), unpack):
+                unpack = self.has_predictions
+                for batch in loader.model_batches(loader.run, len(loader), self._needs, unpack):
                     self.current = batch
                     self._loss_terms.append(batch.loss_terms)
                     self._kept.append(batch.kept if self.has_predictions else {})

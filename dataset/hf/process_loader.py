@@ -1,5 +1,6 @@
 """This module reads one process's share of each step as PyTorch tensors."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 
 from lengthwise.dataset.converters.transformers import TransformersStyle
+from lengthwise.dataset.hf.padding import ModelNeeds, padded
 from lengthwise.dataset.loader.collate import Batch
 from lengthwise.dataset.loader.loader import Loader
 from lengthwise.dataset.loader.prefetching import read_batches
@@ -35,15 +37,23 @@ class ProcessLoader(Loader):
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, style="transformers", **options)
-        self.run, _, self.is_packed = self._next_pass()
+        self.run = self._cursor.run()
 
-    def model_batches(self, run: ReaderRun, count: int, unpack: bool) -> Iterator[ModelBatch]:
+    def model_batches(
+        self, run: ReaderRun, count: int, needs: ModelNeeds, unpack: bool = False
+    ) -> Iterator[ModelBatch]:
         """Yields the next `count` batches of the run."""
         layout = self._layout(run)
         layout.longest = True
         style, filler_style = (TransformersStyle(layout, choice) for choice in (unpack, True))
+        shapes = (spec.shape for sampler in run.samplers for spec in sampler.batch_specs)
+        if style.is_packed and needs.must_unpack(max(shape[0] for shape in shapes)):
+            style = filler_style
+        multiple = math.lcm(needs.multiple, *(v.schema.length_multiple for v in run.versions))
+        pad_id = needs.pad_id(self.pad_token_id)
         for batch in read_batches(replace(run, end=run.step + count), layout):
             inputs = style(batch) if batch["row_mask"].any() else _runnable(filler_style(batch))
+            inputs = padded(inputs, multiple, pad_id)
             yield _model_batch(inputs, batch, layout, style.is_causal)
 
 

@@ -32,7 +32,8 @@ class StoredDataset:
     next_token: str | None = field(default=None, kw_only=True)
     exclude: Sequence[Path] | None = field(default=None, kw_only=True)
     row_lengths: Mapping[int, int] | None = field(default=None, kw_only=True)
-    """These two apply only in training. The steps count batches and not updates."""
+    changes: Mapping[int, Weights] | None = field(default=None, kw_only=True)
+    """These three apply only in training. The steps count batches and not updates."""
     default_splits: Sequence[str] = field(default=TRAINING_SPLITS, kw_only=True, repr=False)
     """Without `split`, the first of these that the dataset has is read."""
 
@@ -44,12 +45,17 @@ class StoredDataset:
     def label_options(self) -> dict[str, Any]:
         return {"mask_rate": self.mask_rate, "next_token": self.next_token}
 
+    @property
+    def history_options(self) -> dict[str, Any]:
+        return {"exclude": self.exclude, "row_lengths": self.row_lengths, "changes": self.changes}
+
     @cached_property
     def splits(self) -> list[DatasetSplit]:
-        """Returns the split that is read of each dataset whose weight is not 0."""
+        """Returns the split that is read of each dataset whose weight is not always 0."""
         if isinstance(self.path, Mapping):
-            mixture = MixtureDatasets(self.path, None, TRAIN, self.version)
-            opened = [s for s, w in zip(mixture.splits, self.path.values(), strict=True) if w]
+            mixture = MixtureDatasets(self.path, self.changes, TRAIN, self.version)
+            weighted = zip(mixture.splits, *mixture.weights.values(), strict=True)
+            opened = [split for split, *weights in weighted if any(weights)]
         elif isinstance(self.version, Mapping):
             raise InputError(f"The version of one dataset is a number, not {self.version!r}.")
         else:

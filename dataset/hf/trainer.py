@@ -16,6 +16,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, PredictionOutput, 
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.hf.epochs import DataCheckpoint, TrainingBatches
 from lengthwise.dataset.hf.evaluation import EvaluationBatches
+from lengthwise.dataset.hf.padding import ModelNeeds, pad_id_of
 from lengthwise.dataset.hf.process_loader import ModelBatch
 from lengthwise.dataset.hf.stored_dataset import (
     EVALUATION_SPLITS,
@@ -27,8 +28,8 @@ from lengthwise.dataset.hf.stored_dataset import (
 )
 from lengthwise.dataset.hf.token_check import check_tokens
 from lengthwise.dataset.leak_check import keeps_examples_apart
+from lengthwise.dataset.sampling.state import CHECKPOINT_FILE, State
 
-_DATA_CHECKPOINT = "lengthwise_state.json"
 _logger = logging.getLogger(__name__)
 
 
@@ -50,7 +51,7 @@ class Trainer(transformers.Trainer):
         self._training: TrainingBatches | None = None
         self._evaluation: EvaluationBatches | None = None
         self._epoch_first_step = 0
-        self._leaks: bool | None = None
+        self._leaks: dict[int, bool] = {}
         given = inspect.signature(super().__init__).bind(*args, **kwargs).arguments
         given["train_dataset"] = as_stored(given.get("train_dataset"), TRAINING_SPLITS)
         given["eval_dataset"] = as_stored(given.get("eval_dataset"), EVALUATION_SPLITS)
@@ -88,19 +89,23 @@ class Trainer(transformers.Trainer):
             batch_size //= processes
         return {"batch_size": batch_size, "shard": (self.accelerator.process_index, processes)}
 
-    def _must_unpack(self) -> bool:
+    def _model_needs(self) -> ModelNeeds:
+        multiple = getattr(self.args, "pad_to_multiple_of", None)  # Only TRL has this argument.
+        return ModelNeeds(self._must_unpack, lambda own: pad_id_of(self.model, own), multiple or 1)
+
+    def _must_unpack(self, row_length: int) -> bool:
         """Tries the model on packed rows. By the time of the first batch, it is ready to run."""
-        if self._leaks is None:
+        if row_length not in self._leaks:
             # `DataParallel` would cut `cu_seq_lens` into pieces, as if it had a value for each row.
-            leaks = self.args.n_gpu > 1 or not keeps_examples_apart(self.model)
-            self._leaks = any(gather_object([leaks]))
-            if self._leaks and self.is_world_process_zero():
+            leaks = self.args.n_gpu > 1 or not keeps_examples_apart(self.model, row_length)
+            self._leaks[row_length] = any(gather_object([leaks]))
+            if self._leaks[row_length] and self.is_world_process_zero():
                 _logger.warning(
                     "%s does not keep packed examples apart, so each example gets its own row. "
                     "That is correct, but a dataset built without --pack needs less memory.",
                     "DataParallel" if self.args.n_gpu > 1 else type(self.model).__name__,
                 )
-        return self._leaks
+        return self._leaks[row_length]
 
     def train(
         self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any
@@ -133,23 +138,34 @@ class Trainer(transformers.Trainer):
             return super().get_train_dataloader()
         return TrainingBatches(
             dataset,
-            self._must_unpack,
-            self._saved_position(),
+            self._model_needs(),
+            self._saved_position(dataset),
             seed=self.args.seed if self.args.data_seed is None else self.args.data_seed,
             shuffle=self.args.train_sampling_strategy != "sequential",
             **self._loader_options(self._train_batch_size),
         )
 
-    def _saved_position(self) -> DataCheckpoint:
-        if self._resumed_from is None or self.args.ignore_data_skip:
+    def _saved_position(self, dataset: StoredDataset) -> DataCheckpoint:
+        if self._resumed_from is None:
             return DataCheckpoint()
-        file = pathlib.Path(self._resumed_from, _DATA_CHECKPOINT)
-        if not file.exists():
+        file = pathlib.Path(self._resumed_from, CHECKPOINT_FILE)
+        if not (file.exists() or self.args.ignore_data_skip):
             raise InputError(
-                f"{self._resumed_from} has no {_DATA_CHECKPOINT}, so it does not say which "
+                f"{self._resumed_from} has no {CHECKPOINT_FILE}, so it does not say which "
                 "examples were seen. Set `ignore_data_skip=True` to begin its epoch again."
             )
-        return DataCheckpoint.model_validate_json(file.read_bytes())
+        saved = DataCheckpoint.model_validate_json(file.read_bytes() if file.exists() else "{}")
+        if not self.args.ignore_data_skip:
+            return saved
+        for phase in State.of(saved.reader).history[-1:] if saved.reader else ():
+            had = {"exclude": phase.exclude, "row_lengths": phase.row_lengths}
+            for name, value in (had | {"changes": len(phase.weights) > 1}).items():
+                if value and dataset.history_options[name] is None:
+                    raise InputError(
+                        f"`ignore_data_skip` would forget the `{name}` of {self._resumed_from}. "
+                        f"Leave it out, or give `StoredDataset` its own `{name}`, even if empty."
+                    )
+        return DataCheckpoint()
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         if self._training is not None and self.args.should_save:
@@ -158,7 +174,7 @@ class Trainer(transformers.Trainer):
             folder = pathlib.Path(self._get_output_dir(trial), f"{PREFIX_CHECKPOINT_DIR}-{step}")
             folder.mkdir(parents=True, exist_ok=True)
             position = self._training.checkpoint(step, taken)
-            (folder / _DATA_CHECKPOINT).write_text(position.model_dump_json(indent=2))
+            (folder / CHECKPOINT_FILE).write_text(position.model_dump_json(indent=2))
         super()._save_checkpoint(model, trial)
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> tuple[Any, ...]:
@@ -259,7 +275,7 @@ class Trainer(transformers.Trainer):
         self._check_dataset(dataset)
         options = self._loader_options(self.args.eval_batch_size)
         return EvaluationBatches(
-            dataset, self._must_unpack, self.accelerator, shuffle=False, **options
+            dataset, self._model_needs(), self.accelerator, shuffle=False, **options
         )
 
     def predict(self, test_dataset: Any, *args: Any, **kwargs: Any) -> Any:

@@ -7,6 +7,7 @@ import random
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import lines, sentences
 from tokenizers import BertWordPieceTokenizer, Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -94,7 +95,11 @@ def paths(python, built, tokenizer, tmp_path_factory):
     bert = BertWordPieceTokenizer({word: id_ for id_, word in enumerate(words)})
     bert.save(str(encoder / "tokenizer.json"))
     texts = {"a.txt": lines(TEXTS[:21])}
-    return {name: built({"a.jsonl": jsonl(LABELLED)}, **task) for name, task in TASKS.items()} | {
+    tasks = {name: built({"a.jsonl": jsonl(LABELLED)}, **task) for name, task in TASKS.items()}
+    others = {"a.jsonl": jsonl({"text": f"{record['text']} w0"} for record in LABELLED)}
+    return tasks | {
+        "other packed": built(others, like=tasks["causal packed"]),
+        "by 25": built(chats, chat="messages", multiple_of=25, buckets=1, **model),
         "tokenizer": str(folder),
         "chats": built(chats, chat="messages", keep="n", pack=96, **model),
         "masked": built(texts, tokenizer_file=str(encoder), buckets=2),
@@ -270,6 +275,7 @@ def test_predictions_have_one_row_for_each_example_and_its_kept_values(one, two,
 
 def test_the_check_knows_which_architectures_leak(one):
     sound, leaking = ["llama", "gpt2", "mixtral"], ["bloom", "lfm2", "qwen3.5", "roberta"]
+    leaking += ["llama4", "deepseek v3.2"]
     assert one["apart"] == dict.fromkeys(sound, [True] * 2) | dict.fromkeys(leaking, [False] * 2)
 
 
@@ -300,10 +306,44 @@ def test_an_ordinary_dataset_trains_as_usual(one):
     assert one["ordinary"] == 3
 
 
-def test_the_trainer_of_transformers_takes_a_loader_where_that_is_right(one, examples):
-    assert_whole_epochs(
-        one["older way"] | {"max_steps": len(one["older way"]["steps"])}, examples["causal"]
-    )
+@pytest.mark.parametrize("name", ["llama4", "deepseek v3.2"])
+def test_models_with_limits_on_packed_rows_get_the_loss_of_their_examples_alone(one, name):
+    together, alone = one["against alone"][name]
+    assert together == pytest.approx(alone, rel=1e-4)
+    assert one["llama4 apart"] == [True, False]
+
+
+def test_a_checkpoint_keeps_its_changes_withdrawals_and_row_lengths(one, paths, lengthwise):
+    found, words = one["history"], Loader(paths["causal"], batch_size=1).vocabulary()
+    steps = [{" ".join(words[id_] for id_ in ids) for ids in step} for step in found["whole"]]
+    texts = [record["text"] for record in LABELLED]
+    assert set().union(*steps[:2], steps[5]) <= set(texts[8:])
+    assert set().union(*steps[2:5]) <= {f"{text} w0" for text in texts}
+    assert found["resumed"] == found["whole"][3:]
+    assert "would forget the `exclude`" in found["forgetful"]
+    file = f"{found['folder']}/checkpoint-3/lengthwise_state.json"
+    for step, run in {1: found["folder"], 4: file}.items():
+        said = json.loads(lengthwise("trace", "--run", run, "--step", step, "--json").stdout)
+        assert {example["values"]["text"] for example in said["examples"]} == steps[step]
+
+
+def test_torch_distributed_checkpoint_restores_the_history(one):
+    old, new = one["distributed checkpoint"]
+    assert old == new
+    assert [len(batch[0]) for batch in new[:2]] == [32, 8]
+
+
+def test_a_decoder_classifier_answers_as_it_does_to_each_example_alone(one):
+    for alone, *in_batches in one["decoder classifiers"]:
+        np.testing.assert_allclose(in_batches, [alone] * 2, atol=1e-4)
+
+
+@pytest.mark.parametrize(("case", "kind"), [("sft", "sft"), ("dpo", "dpo"), ("build", "sft")])
+def test_lengths_are_a_multiple_and_the_loss_is_still_that_of_trl(one, case, kind):
+    found = one["multiples"][case]
+    assert {length % 25 for length in found["lengths"]} == {0}
+    for key in ("loss", "grad_norm"):
+        assert found["step"][key] == pytest.approx(one["trl"][kind][key], rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -319,16 +359,12 @@ def test_the_trainer_of_transformers_takes_a_loader_where_that_is_right(one, exa
         "dpo task": "--preference",
         "other seed": "seed=42, not seed=1",
         "no state": "ignore_data_skip",
-        "older epochs": "`epochs` or `steps` 3 times",
-        "older steps": "`epochs` or `steps` 2 times",
-        "older evaluation": "when it evaluates",
-        "older leak": "see each other",
-        "older shard": "after `shard`",
-        "older odd": "repeat some of the 1 batches",
+        "transformers": "needs transformers 5.27 or a later 5.x, and this is 5.22.0",
+        "trl": "needs trl 1.20 or a later 1.x, and this is 1.9.2",
     }.items(),
 )
-def test_a_run_that_would_be_wrong_stops(one, two, case, words):
-    assert words in (one["refusals"] | two["refusals"])[case]
+def test_a_run_that_would_be_wrong_stops(one, case, words):
+    assert words in one["refusals"][case]
 
 
 @pytest.mark.exhaustive

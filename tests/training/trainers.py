@@ -15,18 +15,33 @@ import datasets
 import losses
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
 import transformers as t
 import trl
 from accelerate.utils import gather_object
 
-from lengthwise.dataset import InputError, Loader, keeps_examples_apart
+from lengthwise.dataset import InputError, Loader, hf, keeps_examples_apart
 from lengthwise.dataset.hf import DPOTrainer, SFTTrainer, StoredDataset, Trainer
 
 PATHS, RANK, COUNT = json.loads(sys.argv[1]), *map(int, sys.argv[2:])
 SIZES = losses.SIZES | {"num_key_value_heads": 2, "initializer_range": 0.2}
 MIXTURE = {PATHS["causal"]: 0.7, PATHS["causal packed"]: 0.3}
 DTYPES = torch.float32, torch.bfloat16
+LATENT = dict.fromkeys(["kv_lora_rank", "q_lora_rank", "qk_rope_head_dim", "qk_nope_head_dim"], 8)
 ARCHITECTURES = {
+    "llama4": lambda: t.Llama4TextConfig(
+        **SIZES,
+        head_dim=8,
+        intermediate_size_mlp=16,
+        num_local_experts=2,
+        attention_chunk_size=8,
+        floor_scale=8,
+        attn_scale=2.0,
+        no_rope_layers=[1, 0],
+    ),
+    "deepseek v3.2": lambda: t.DeepseekV32Config(
+        **SIZES, **LATENT, v_head_dim=8, index_n_heads=2, index_head_dim=16, index_topk=64
+    ),
     "llama": lambda: t.LlamaConfig(**SIZES),
     "gpt2": lambda: t.GPT2Config(vocab_size=400, n_embd=16, n_layer=1, n_head=2),
     "mixtral": lambda: t.MixtralConfig(**SIZES),
@@ -232,15 +247,90 @@ def trl_alone():
     return with_trl(trl.SFTTrainer, trl.DPOTrainer, chats, pairs, **sizes)
 
 
-def older_way(name="causal", model="llama", evaluate=False, loader=None, **options):
-    loader = Loader(PATHS[name], style="transformers", **{"batch_size": 4} | (loader or {}))
-    given = arguments(
-        per_device_train_batch_size=1, accelerator_config={"dispatch_batches": False}, **options
-    )
-    trainer = t.Trainer(
-        causal_model(model), given, data_collator=loader.collate, train_dataset=loader
-    )
-    return trainer.evaluate(loader) if evaluate else train(trainer)
+def history():
+    """The steps of a run with changes, withdrawals and cut rows, and of a resume that has none."""
+    a, b = PATHS["causal packed"], PATHS["other packed"]
+    file = Loader(a, batch_size=1).trace(0)[0][0]["file"]
+    options = {"changes": {2: {a: 0, b: 1}, 5: {a: 1, b: 0}}, "row_lengths": {6: 16}}
+    dataset = StoredDataset({a: 1, b: 0}, exclude=[f"{file}:{n}" for n in range(1, 9)], **options)
+
+    def steps(dataset, checkpoint=None, **options):
+        options |= {"per_device_train_batch_size": 2, "logging_nan_inf_filter": False}
+        given = arguments("history", max_steps=8, save_strategy="steps", save_steps=3, **options)
+        return train(Trainer(causal_model(), given, train_dataset=dataset), checkpoint)["steps"]
+
+    resumed = {a: 1, b: 0}, "history/checkpoint-3"
+    return {
+        "whole": steps(dataset),
+        "resumed": steps(*resumed),
+        "forgetful": refusal(steps, *resumed, ignore_data_skip=True),
+        "folder": os.path.abspath("history"),
+    }
+
+
+def distributed_checkpoint():
+    """Returns the state of a loader that was saved, and of a new one that loaded it."""
+    path = PATHS["causal packed"]
+    state = Loader(path, batch_size=1).state_at(1)
+    old = Loader(path, batch_size=2, state=state, row_lengths={2: 8})
+    new = Loader(path, batch_size=2)
+    dcp.save({"loader": old}, checkpoint_id="dcp", no_dist=True)
+    dcp.load({"loader": new}, checkpoint_id="dcp", no_dist=True)
+    return [[batch["text_ids"].tolist() for batch in loader] for loader in (old, new)]
+
+
+def decoder_classifier(name, pad_token_id):
+    """The logits that `predict` gives at two batch sizes, and those of each example alone."""
+    torch.manual_seed(0)
+    config = t.LlamaConfig(**SIZES, num_labels=3, pad_token_id=pad_token_id)
+    model = t.LlamaForSequenceClassification(config).eval()
+    examples = losses.examples(next(iter(Loader(PATHS["classifier packed"], batch_size=100))))
+    found = [[model(torch.tensor([e["text"]])).logits[0].tolist() for e in examples]]
+    for size in (1, 8):
+        trainer = Trainer(model, arguments(per_device_eval_batch_size=size))
+        found.append(trainer.predict(PATHS[name]).predictions.tolist())
+    return list(map(sorted, found))
+
+
+def multiples():
+    """The lengths of the model's inputs, and the first step, with and without a multiple."""
+    tokenizer = t.PreTrainedTokenizerFast.from_pretrained(PATHS["tokenizer"])
+
+    def first_step(kind, models, config, name, **options):
+        given = {"train_dataset": PATHS[name], "processing_class": tokenizer}
+        trainer = kind(*models, whole_epoch(config, **options), **given)
+        lengths = set()
+        trainer._must_unpack(96)  # The check for leaks has lengths of its own.
+        trainer.model.register_forward_pre_hook(
+            lambda _, __, inputs: lengths.add(inputs["input_ids"].shape[1]), with_kwargs=True
+        )
+        return {"step": one_step(trainer), "lengths": sorted(lengths)}
+
+    pair = causal_model(), causal_model(seed=1)
+    options = {"pad_to_multiple_of": 25}
+    return {
+        "sft": first_step(SFTTrainer, [causal_model()], trl.SFTConfig, "chats", **options),
+        "dpo": first_step(DPOTrainer, pair, trl.DPOConfig, "pairs", **options),
+        "build": first_step(SFTTrainer, [causal_model()], trl.SFTConfig, "by 25"),
+    }
+
+
+def against_alone(name):
+    """A model's first loss on packed rows, and its loss on each of their examples alone."""
+    model, path = causal_model(name), PATHS["causal packed"]
+    alone = losses.alone(model, "causal", *Loader(path, batch_size=4)).item()
+    return [one_step(Trainer(model, whole_epoch(), train_dataset=path))["loss"], alone]
+
+
+def old_version(library, version, name):
+    actual, library.__version__ = library.__version__, version
+    try:
+        getattr(hf, name)
+    except ImportError as error:
+        return str(error)
+    finally:
+        library.__version__ = actual
+    return "It was not refused."
 
 
 def refusal(function, *given, **options):
@@ -262,7 +352,7 @@ def refusals():
     os.remove("causal/checkpoint-2/lengthwise_state.json")
     return {
         "no validation": refused(Trainer, "causal", eval_dataset=PATHS["causal"]),
-        "collator": refused(Trainer, "causal", data_collator=Loader.collate),
+        "collator": refused(Trainer, "causal", data_collator=t.default_data_collator),
         "tokenizer": refused(Trainer, "chats", processing_class=other),
         "drop last": refused(Trainer, "causal", options={"dataloader_drop_last": True}),
         "sft task": refused(SFTTrainer, "classifier", trl.SFTConfig),
@@ -271,12 +361,8 @@ def refusals():
         "dpo task": refused(DPOTrainer, "chats", trl.DPOConfig, ref_model=causal_model()),
         "other seed": refusal(run, "causal", checkpoint=1, data_seed=1),
         "no state": refusal(run, "causal", checkpoint=2),
-        "older epochs": refusal(older_way, loader={"epochs": 3}),
-        "older steps": refusal(
-            older_way, loader={"steps": 4}, max_steps=4, gradient_accumulation_steps=2
-        ),
-        "older evaluation": refusal(older_way, evaluate=True),
-        "older leak": refusal(older_way, "causal packed", "bloom"),
+        "transformers": old_version(sys.modules["transformers"], "5.22.0", "Trainer"),
+        "trl": old_version(sys.modules["trl"], "1.9.2", "DPOTrainer"),
     }
 
 
@@ -290,10 +376,6 @@ def two_processes():
         "masked": masked(),
         "leaking": leaking(),
         "trl": with_trl(SFTTrainer, DPOTrainer, PATHS["chats"], PATHS["pairs"]),
-        "refusals": {
-            "older shard": refusal(older_way, loader={"shard": (RANK, 2)}),
-            "older odd": refusal(older_way, "causal packed", loader={"batch_size": 100}),
-        },
     }
 
 
@@ -317,11 +399,23 @@ def one_process():
             for name in ARCHITECTURES
         },
         "unpacked": [
-            [len(batch["input_ids"]), *examples_in(Loader.collate([batch]))]
+            [
+                len(batch["input_ids"]),
+                *examples_in({k: torch.as_tensor(v) for k, v in batch.items()}),
+            ]
             for batch in Loader(PATHS["chats"], batch_size=100, style="transformers", unpack=True)
         ],
         "no arguments": SFTTrainer(saved_model(), train_dataset=PATHS["chats"]).train()[0],
-        "older way": older_way("causal packed", loader={"batch_size": 1}),
+        "history": history(),
+        "distributed checkpoint": distributed_checkpoint(),
+        "decoder classifiers": [
+            decoder_classifier(name, pad_token_id)
+            for name in ("classifier", "classifier packed")
+            for pad_token_id in (399, None)
+        ],
+        "multiples": multiples(),
+        "against alone": {name: against_alone(name) for name in ("llama4", "deepseek v3.2")},
+        "llama4 apart": [keeps_examples_apart(causal_model("llama4"), n) for n in (8, 9)],
         "plain loops": {n: losses.compare(n.split()[0], PATHS[n]) for n in PATHS if is_task(n)},
         "refusals": refusals(),
     }
