@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 from lengthwise.dataset import storage
 from lengthwise.transforms.formats.files.listing import NoInputError
 from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.steps.sql import moment_for
+from lengthwise.transforms.sql import moment_for
 
 _LOADING = threading.RLock()
 _CLOCK = "clock"

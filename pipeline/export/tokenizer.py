@@ -15,7 +15,7 @@ from lengthwise.transforms.markers import markers_of
 from lengthwise.transforms.spec import Spec, stored_spec
 from lengthwise.transforms.tokenizers import wordpiece_learning
 from lengthwise.transforms.tokenizers.hub.loading import pretrained_of
-from lengthwise.transforms.tokenizers.hub.pretrained import CHAT_TEMPLATE, TOKENIZER
+from lengthwise.transforms.tokenizers.hub.pretrained import CHAT_TEMPLATE, TOKENIZER, TOOL_TEMPLATE
 from lengthwise.transforms.tokenizers.hub.templates import with_markers
 
 _SPACES = r"\t-\r "
@@ -38,6 +38,8 @@ def export(request: Request) -> str:
             dict(model.named_tokens),
         )
         files |= {CHAT_TEMPLATE: model.chat_template} if model.chat_template else {}
+        if tool_use := model.chat_template_named("tool_use"):
+            files[TOOL_TEMPLATE] = tool_use
     else:
         tokenizer = _of_words(vocabulary, tokens, spec)
     if "chat" not in kinds and not (spec.tokenizer_file and "pair" in kinds):
@@ -47,6 +49,8 @@ def export(request: Request) -> str:
     for role in ("pad", "unk", "bos", "eos"):
         if (id_ := getattr(vocabulary, role)) is not None:
             config[f"{role}_token"] = tokens[id_]
+    if "chat" in kinds and not model.has_bos:
+        config["bos_token"] = None
     config |= {
         "tokenizer_class": "PreTrainedTokenizerFast",  # Any other class rewrites some rules.
         "padding_side": "right",

@@ -12,7 +12,7 @@ from lengthwise.transforms.catalog import FORMATS
 from lengthwise.transforms.fields.field import Field, inputs_of
 from lengthwise.transforms.fields.values import plain
 from lengthwise.transforms.formats import limits, reading, selectors
-from lengthwise.transforms.formats.columns import skipping_binaries, to_batch
+from lengthwise.transforms.formats.columns import noting_unused, skipping_binaries, to_batch
 from lengthwise.transforms.formats.content.pieces import Piece
 from lengthwise.transforms.formats.records import Fault, RawRecords, Records, as_dicts
 from lengthwise.transforms.formats.tables import reader as tables
@@ -107,6 +107,8 @@ def field_values(records: Records, fields: Sequence[Field]) -> RawRecords:
 
 def with_fields(records: Records, fields: Sequence[Field]) -> Records:
     """Returns the records with a column for each of the fields, in place of the dicts."""
-    batch = to_batch(field_values(records, inputs_of(fields)), inputs_of(fields))
+    rows = field_values(records, inputs_of(fields))
+    batch = to_batch(rows, inputs_of(fields))
     rejects = [*records.rejects, *batch.rejects]
-    return replace(batch, rejects=rejects, size=records.size, left_out=records.left_out)
+    batch = replace(batch, rejects=rejects, size=records.size, left_out=records.left_out)
+    return noting_unused(batch, rows.names or (), inputs_of(fields))

@@ -3,7 +3,7 @@
 import reprlib
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import product
+from itertools import product, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.stats import RecordStats
-from lengthwise.transforms import user_code
+from lengthwise.transforms import sql, user_code
 from lengthwise.transforms.formats import selectors
 from lengthwise.transforms.formats.records import Records
+from lengthwise.transforms.formats.tables import cell_types
+from lengthwise.transforms.formats.tables.cell_types import TEXT
 from lengthwise.transforms.formats.whole_records import spelling_of
 from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.steps import cell_types, sql
-from lengthwise.transforms.steps.cell_types import TEXT
 from lengthwise.transforms.steps.step import Context, Step
 from lengthwise.transforms.steps.user_columns import check_presence, counting_presence, is_null
 
@@ -54,10 +54,9 @@ def _paths(condition: sql.Condition) -> list[tuple[str, ...]]:
 
 class _Column(NamedTuple):
     values: list[Any]
-    types: list[Any]
-    """A value that goes to DuckDB as text has the name of an SQL type, and any other its class."""
-    others: list[Any]
-    """Each value has this type instead if the condition fails on the first."""
+    types: list[tuple[Any, Any]]
+    """Each value has a type, and another for when the condition fails on that. It is the name of
+    an SQL type if the value goes to DuckDB as text, or else the value's class."""
 
 
 class _Evaluator:
@@ -79,9 +78,9 @@ class _Evaluator:
         for uses in self.condition.compared:
             _make_comparable([columns[use] for use in uses])
         groups: dict[tuple[Any, ...], list[int]] = defaultdict(list)
-        types = (each for column in columns.values() for each in (column.types, column.others))
-        for key in zip(range(len(records.line)), *types, strict=True):
-            groups[key[1:]].append(key[0])
+        types = (column.types for column in columns.values())
+        for row, key in enumerate(zip(repeat(None, len(records.line)), *types, strict=True)):
+            groups[key].append(row)
         holds = np.zeros(len(records.line), bool)
         for rows in groups.values():
             holds[self._passing(rows, list(columns.values()), records)] = True
@@ -89,7 +88,7 @@ class _Evaluator:
 
     def _passing(self, rows: list[int], columns: Sequence[_Column], records: Records) -> list[int]:
         passing = list[int]()
-        pairs = [(column.types[rows[0]], column.others[rows[0]]) for column in columns]
+        pairs = [column.types[rows[0]] for column in columns]
         readings = (_NULLS if pair[0] == _NULL else dict.fromkeys(pair) for pair in pairs)
         for types in product(*readings):
             passed, rows = self._evaluated(rows, columns, types)
@@ -111,8 +110,8 @@ class _Evaluator:
         database, condition = self.condition.database, self.condition.sql
         try:
             records = self._table(rows, columns, types)
-            found = database.execute(f"SELECT row FROM {records} WHERE {condition}").fetchall()
-            return [row for (row,) in found], []
+            found = database.execute(f"SELECT row FROM {records} WHERE {condition}")
+            return found.fetchnumpy()["row"].tolist(), []
         except self._errors as error:
             self._error = error
         if len(rows) == 1 or isinstance(self._error, self._type_errors):
@@ -141,7 +140,7 @@ class _Evaluator:
                 value = kind
             else:
                 value = f"c{len(arrays)}"
-                arrays[value] = pa.array([_valid(column.values[row]) for row in rows])
+                arrays[value] = _array([column.values[row] for row in rows])
                 if isinstance(kind, str):
                     value = f"{cast}({value} AS {kind})"
                     casts.append(f"{value} IS NOT NULL")
@@ -155,32 +154,31 @@ def _column(use: sql.Use, records: Records) -> _Column:
     values = selectors.follow(dicts, [first, *use.path[1:]])
     # As in DuckDB, JSON's strings may be dates, but are never numbers.
     possible = cell_types.ALL if records.has_cells else cell_types.TIMES
-    kinds = use.kinds if records.has_cells else use.kinds & possible
     empty = _NULL if records.has_cells and not use.has_empty else TEXT
-    kind: Any
-    other: Any
-    types, others = list[Any](), list[Any]()
-    for row, value in enumerate(values):
-        kind = other = type(value)
-        if kind is str:
-            kind = cell_types.type_of(value, kinds) if value else empty
-            other = cell_types.type_of(value, possible) if kind == TEXT else TEXT if value else kind
-            if use.orders_dates and kind == TEXT and value:
-                _check_date(value, use, records.location(row))
-        elif kind is int and not -(2**63) <= value < 2**63:
-            kind = other = cell_types.type_of_integer(value)
-            values[row] = str(value)
+
+    def of_text(text: str) -> tuple[Any, Any]:
+        types = cell_types.types_of(text, use.kinds, possible) if text else (empty, empty)
+        if use.orders_dates and types[0] == TEXT and text:
+            _check_date(text, use, records, values)
+        return types
+
+    def of_other(row: int, value: Any) -> tuple[Any, Any]:
+        kind: Any = type(value)
+        if kind is int and not -(2**63) <= value < 2**63:
+            kind, values[row] = cell_types.type_of_integer(value), str(value)
         elif kind is int and cell_types.AS_DOUBLES in use.kinds:
-            kind = other = "DOUBLE"
+            kind = "DOUBLE"
         elif is_null(value):  # DuckDB would rank NaN, which means none, above any number.
-            kind = other = _CLOCK if first not in dicts[row] and use.is_clock else _NULL
-        types.append(kind)
-        others.append(other)
-    return _Column(values, types, others)
+            kind = _CLOCK if first not in dicts[row] and use.is_clock else _NULL
+        return kind, kind
+
+    types = [of_text(v) if type(v) is str else of_other(row, v) for row, v in enumerate(values)]
+    return _Column(values, types)
 
 
-def _check_date(value: str, use: sql.Use, location: str) -> None:
+def _check_date(value: str, use: sql.Use, records: Records, values: list[Any]) -> None:
     if not cell_types.STARTS_AS_DATE.match(value):
+        location = records.location(values.index(value))
         raise InputError(
             f"{location}: --where would compare {value[:40]!r} with a date as text. Convert it, "
             f"as in strptime({'.'.join(use.path)}, '%m/%d/%Y')."
@@ -192,14 +190,17 @@ def _make_comparable(columns: Sequence[_Column]) -> None:
     for row, types in enumerate(zip(*(column.types for column in columns), strict=True)):
         if len(set(types)) == 1:
             continue
-        spelt = {kind for kind in types if isinstance(kind, str)} - {_NULL, _CLOCK}
+        spelt = {kind for kind, _ in types if isinstance(kind, str)} - {_NULL, _CLOCK}
         if len(set(map(cell_types.family_of, spelt))) > 1:
-            for column, kind in zip(columns, types, strict=True):
+            for column, (kind, _) in zip(columns, types, strict=True):
                 if kind in spelt and kind != TEXT:
-                    column.types[row], column.others[row] = TEXT, kind
+                    column.types[row] = TEXT, kind
 
 
-def _valid(value: Any) -> Any:
-    """Arrow takes no lone surrogates."""
-    is_valid = not isinstance(value, str) or value.isascii()
-    return value if is_valid else value.encode(errors="replace").decode()
+def _array(values: list[Any]) -> pa.Array:
+    try:
+        return pa.array(values)
+    except UnicodeError:  # Arrow takes no lone surrogates.
+        return pa.array(
+            v.encode(errors="replace").decode() if type(v) is str else v for v in values
+        )

@@ -8,10 +8,11 @@ import pytest
 from support import lines, stored, write_files
 
 from lengthwise.dataset.errors import InputError
+from lengthwise.transforms import sql
 from lengthwise.transforms.formats.content.pieces import whole
 from lengthwise.transforms.formats.files.sources import list_sources
 from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.steps import chain, sql
+from lengthwise.transforms.steps import chain
 from lengthwise.transforms.steps.step import Context
 from lengthwise.transforms.tasks.choice import fields_of
 

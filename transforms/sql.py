@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.steps import cell_types
+from lengthwise.transforms.formats.tables import cell_types
 
 QUOTES = ", and SQL has text in single quotes and the names of columns in double quotes"
 CLOCK_WORDS = {

@@ -30,7 +30,9 @@ _SPELLINGS = {
 }
 """Each kind of spelling has a pattern and a type. The first that matches counts."""
 _PATTERN = re.compile(
-    r"\s*(?:" + "|".join(f"(?P<{kind}>{s})" for kind, (s, _) in _SPELLINGS.items()) + r")\s*",
+    r"\s*(?=[-+.\d]|[a-z]{1,8}\s*$)(?:"  # Most text fails at once here.
+    + "|".join(f"(?P<{kind}>{s})" for kind, (s, _) in _SPELLINGS.items())
+    + r")\s*",
     re.ASCII | re.IGNORECASE,
 )
 
@@ -46,15 +48,19 @@ _FAMILIES = {
 }
 
 
-def type_of(cell: str, kinds: Set[str]) -> str:
-    """Returns the type that the cell spells, if that spelling is one of `kinds`."""
-    match = _PATTERN.fullmatch(cell) if kinds else None
-    if not match or (kind := str(match.lastgroup)) not in kinds:
-        return TEXT
+def types_of(cell: str, first: Set[str], second: Set[str]) -> tuple[str, str]:
+    """Returns the cell's type, and another to try if the condition fails on that.
+
+    One is text. The type that the cell spells is first or second if its kind is in that set.
+    """
+    if not (match := _PATTERN.fullmatch(cell)) or (kind := str(match.lastgroup)) not in second:
+        return TEXT, TEXT
     name = _SPELLINGS[kind][1]
     if name == "HUGEINT":
-        return type_of_integer(int(cell[:1000]))
-    return "DOUBLE" if name == "BIGINT" and AS_DOUBLES in kinds else name
+        name = type_of_integer(int(cell[:1000]))
+    if kind not in first:
+        return TEXT, name
+    return "DOUBLE" if name == "BIGINT" and AS_DOUBLES in first else name, TEXT
 
 
 def type_of_integer(number: int) -> str:
