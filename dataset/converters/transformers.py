@@ -1,6 +1,5 @@
 """This converter gives a batch the names that a Hugging Face model takes for its task."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -147,20 +146,6 @@ class TransformersStyle:
         if values.dtype.kind == "f" or values.ndim > 1:
             return values.astype(np.float32)
         return _masked_labels(batch["row_mask"] & (values >= 0), values)
-
-
-def collate(batches: Sequence[Batch]) -> Batch:
-    """Converts a list that holds one of the loader's batches to a dict of PyTorch tensors."""
-    import torch
-
-    if len(batches) != 1:
-        raise InputError("The loader makes whole batches: set per_device_train_batch_size=1.")
-    (batch,) = batches
-    if "position_ids" in batch:  # `Trainer` has removed the keys that `forward` does not name.
-        batch = batch | example_bounds(batch["position_ids"])
-    # accelerate's `dispatch_batches` would cut `cu_seq_lens` to the number of rows. It refuses a
-    # tensor with no dimension, so `max_length` must stay one.
-    return {k: v.item() if k == "use_cache" else torch.as_tensor(v) for k, v in batch.items()}
 
 
 def example_bounds(positions: Any) -> Batch:

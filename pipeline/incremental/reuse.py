@@ -29,6 +29,7 @@ from lengthwise.transforms.planning.buckets.planner import Planner
 from lengthwise.transforms.rows import token_types
 from lengthwise.transforms.spec import Spec, finds_duplicates, stored_spec
 from lengthwise.transforms.tasks import checks
+from lengthwise.transforms.tasks.chat import with_settings
 from lengthwise.transforms.tasks.choice import with_models
 from lengthwise.transforms.user_code import UserCode, digest_of
 
@@ -56,7 +57,7 @@ def refresh_job(
     vocabularies = [
         with_model(v, lambda name: earlier.read(f"{ASSETS}/{name}")) for v in manifest.vocabularies
     ]
-    fields = with_models(spec, stored_fields(manifest), vocabularies)
+    fields = with_models(spec, with_settings(stored_fields(manifest)), vocabularies)
     policies = {v: options.policy(v, spec) for v in vocabularies}
     growing = [v for v, policy in policies.items() if policy != "frozen"]
 

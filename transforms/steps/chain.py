@@ -15,11 +15,15 @@ from lengthwise.transforms.formats.content.pieces import Piece
 from lengthwise.transforms.formats.records import Records, coalesced
 from lengthwise.transforms.steps.holdout import group_of
 from lengthwise.transforms.steps.step import Context, Step
+from lengthwise.transforms.steps.verdicts import verdicts_of
 from lengthwise.transforms.tasks.choice import tasks_for
 
 RECORD_STEPS = ("where:Where", "functions:Filter", "functions:Map", "derive:Derive")
 """These steps get whole records as dicts. They run first, in this order."""
-CHOOSING_STEPS = ("holdout:Holdout",)
+CHOOSING_STEPS = (
+    "verdicts:CheckVerdicts",
+    "holdout:Holdout",
+)
 """These get a column for each field. Duplicates are found among the records that they leave."""
 FINAL_STEPS = (
     "dedup:Dedup",
@@ -85,7 +89,9 @@ def _with_fields(batches: Iterator[Records], context: Context) -> Iterator[Recor
 
 
 def _fields_to_read(context: Context) -> tuple[Field, ...]:
-    return context.fields + (group_of(context.spec) if context.holdout else ())
+    return (
+        context.fields + verdicts_of(context) + (group_of(context.spec) if context.holdout else ())
+    )
 
 
 def _steps_of_tasks(fields: Sequence[Field]) -> list[str]:
