@@ -57,13 +57,14 @@ def test_plain_classes_do_not_stop(labels):
 @pytest.mark.slow
 def test_spellings_of_one_label_are_one_class(tmp_path, lengthwise):
     rows = ["text,mood,place,tag", "a,POS,caf\u00e9,B", "b,pos,cafe\u0301,b", "c,Neg,N/A,O"]
+    rows.append("d,neg,park,O")
     write_files(tmp_path, {"a.csv": lines(rows)})
     flags = ["--label=mood", "--label=place", "--tags=tag", "--ignore-label=N/A"]
     lengthwise("build", "a.csv", "-o", "out", *flags, "--label-case=fold", cwd=tmp_path)
     corpus = load(tmp_path / "out")
-    batches = listed(corpus.batches(batch_size=3, shuffle=False))
+    batches = listed(corpus.batches(batch_size=4, shuffle=False))
     found = zip(*(real(batches, key) for key in ("mood", "place", "tag_ids")), strict=True)
-    assert sorted(found) == [(0, -1, [1]), (1, 0, [0]), (1, 0, [0])]
+    assert sorted(found) == [(0, -1, [1]), (0, 1, [1]), (1, 0, [0]), (1, 0, [0])]
     served = corpus.transform({"mood": ["Pos"], "place": ["cafe\u0301"]})
     assert (int(served["mood"][0]), int(served["place"][0])) == (1, 0)
 

@@ -47,7 +47,7 @@ def test_pack_alone_splits_text_and_like_and_refresh_do_the_same(tmp_path, lengt
 @pytest.mark.slow
 def test_an_example_that_cannot_be_split_stops_the_build_and_the_advice_works(tmp_path):
     def table(*lengths):
-        return "text,y\n" + lines(f"{'w ' * n},a" for n in lengths)
+        return "text,y\n" + lines(f"{'w ' * n},{'ab'[n % 2]}" for n in lengths)
 
     write_files(tmp_path, {"a.csv": table(3, 20, 9), "b.csv": table(2, 31)})
     given = {"inputs": tmp_path / "a.csv", "split": f"valid={tmp_path}/b.csv", "label": "y"}
