@@ -38,7 +38,7 @@ def test_a_build_prints_its_summary_and_no_library_noise(job):
 
 def test_flags_override_the_file_and_inspect_follows_the_contract(job, lengthwise):
     about = json.loads(lengthwise("inspect", job[0] / "out", "--json").stdout)
-    assert (about["format_version"], about["version"]) == (3, 1)
+    assert (about["format_version"], about["version"]) == (4, 1)
     assert about["path"] == str(job[0] / "out" / "versions" / "000001")
     train = about["splits"]["train"]
     assert train["real_tokens"] == len(lines(sentences(200)).split())

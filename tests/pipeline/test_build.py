@@ -198,4 +198,4 @@ def test_public_corpora_build_with_nothing_dropped(shared_data, tmp_path):
     assert [(s["examples"], s["dropped"]) for s in splits.values()] == [(7473, {}), (1319, {})]
     records = map(json.loads, (gsm8k / "train.jsonl").read_bytes().splitlines())
     tokens = sum(len(text.encode().split()) for record in records for text in record.values())
-    assert splits["train"]["real_tokens"] == tokens
+    assert splits["train"]["real_tokens"] == tokens + 2 * 7473  # Each text has an end marker.

@@ -111,7 +111,7 @@ def with_models(
 def with_defaults(spec: Spec, fields: Sequence[Field], vocabularies: Sequence[Vocabulary]) -> Spec:
     """Decides the options that the command has left to the tasks."""
     tasks = tasks_for(fields)
-    kinds = [field.kind for field in (fields[0], *tasks[0].targets(fields))]
+    kinds = [f.kind for f in (fields[0], *tasks[0].targets(fields)) if not f.optional]
     is_translation = isinstance(tasks[0], SequenceToSequence) and kinds == ["text", "text"]
     must_end = is_translation or any(task.needs_end_marker(spec) for task in tasks)
     for task in tasks:
