@@ -117,6 +117,9 @@ def test_a_test_that_several_files_have_counts_for_each(passages_of):
 def test_a_licence_is_no_test(check):
     header = f"# Copyright 2020 Someone\n#\n# {FRAME}\n"
     check([{"code": header + LONG, "license": words(9, 1)}], [LONG], [header, words(9, 1)])
+    check([{"code": f"{header}\n# {LONG}"}], [LONG], [header])
+    line = f"This work is licensed under {FRAME}"
+    check([{"text": f"{LONG}\n{line}"}], [LONG], [line])
 
 
 @pytest.mark.parametrize(

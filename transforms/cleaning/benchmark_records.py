@@ -32,7 +32,8 @@ _CHOICE = re.compile(
 )
 _QUESTION = re.compile(r"(.*_)?(q|questions?|query|problem|user|human)")
 _CONTEXT = re.compile(r"(.*_)?(context|passage|paragraph|article|story|document|premise)s?")
-_HEADER = re.compile(r"(?:\s*(?:(?:#|//|--|;|%)[^\n]*\n|/\*.*?\*/|<!--.*?-->))+", re.DOTALL)
+_COMMENT = re.compile(r"\s*(?:(?:(?:#|//|--|;|%)[^\n]*(?:\n|\Z))+|/\*.*?\*/|<!--.*?-->)", re.DOTALL)
+_LONGEST_NOTICE = 300
 _LICENCE = re.compile(
     r"licen[cs]ed under|spdx-license|copyright (\(c\)|©|\d{4})|all rights reserved"
     r"|is free software",
@@ -129,6 +130,14 @@ def _items(values: list[Any]) -> Iterable[Any]:
 
 
 def _without_licence(text: str) -> str:
-    """Takes off the comments that open a source file, if they hold a licence."""
-    header = _HEADER.match(text + "\n")
-    return text[header.end() :] if header and _LICENCE.search(header[0]) else text
+    """Takes off an opening comment that states a licence, and a first or last line that does."""
+    end = start = 0
+    while comment := _COMMENT.match(text, end):
+        end = comment.end()
+        start = end if _LICENCE.search(comment[0]) else start
+    text = text[start:].strip()
+    for notice, _, rest in (text.partition("\n"), text.rpartition("\n")[::-1]):
+        is_notice = rest and len(notice) <= _LONGEST_NOTICE and _LICENCE.search(notice)
+        if is_notice and count_words(rest, FEWEST_WORDS) == FEWEST_WORDS:
+            return rest
+    return text
