@@ -200,17 +200,18 @@ def book(width, seed=0):
     ids=lambda value: str(value)[:20],
 )
 def test_wrapped_lines_are_told_from_whole_ones(texts, is_cut):
-    assert (first_cut_line(pa.array(texts)) is not None) == is_cut
+    assert (first_cut_line(pa.array(texts), [len(texts)]) is not None) == is_cut
 
 
+@pytest.mark.slow
 def test_packing_the_lines_of_books_stops_and_both_readings_can_be_asked_for(tmp_path):
     books = {f"in/{n}.txt": book(72, 100 * n) for n in range(2)}
     whole = {"in/sentences.txt": lines(prose(3000))}  # These must not hide the books.
     write_files(tmp_path, books | whole | model_files(GPT))
-    options = {"inputs": tmp_path / "in", "tokenizer_file": tmp_path / "model", "pack": 2**16}
+    options = {"inputs": tmp_path / "in", "tokenizer_file": tmp_path / "model", "pack": 512}
     with pytest.raises(InputError, match=r"0\.txt stop.*--format documents.*--format text"):
         build(Spec(output=tmp_path / "out", **options))
-    filled = sum(bool(line) for text in (books | whole).values() for line in text.splitlines())
-    for name, examples in (("documents", 3), ("text", filled)):
+    count = sum(len(text.splitlines()) for text in (books | whole).values())
+    for name, records in (("documents", 3), ("text", count)):
         build(Spec(output=tmp_path / name, format=name, **options))
-        assert inspect(tmp_path / name)["splits"]["train"]["examples"] == examples
+        assert inspect(tmp_path / name)["splits"]["train"]["read"] == records
