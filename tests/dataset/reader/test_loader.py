@@ -70,7 +70,15 @@ def test_a_new_segment_is_mixed_into_every_batch_on_every_host(tmp_path):
         return lines(["text,label", *(f"{text},{label}" for text in sentences(25_000, label))])
 
     write_files(tmp_path, {"in/a.csv": part(0)})
-    build(Spec(inputs=tmp_path / "in", output=tmp_path / "out", keep="label", buckets=4))
+    build(
+        Spec(
+            inputs=tmp_path / "in",
+            output=tmp_path / "out",
+            keep="label",
+            keep_type="label=int64",
+            buckets=4,
+        )
+    )
     write_files(tmp_path, {"in/b.csv": part(1)})
     refresh(tmp_path / "out")
     for shard in ((0, 1), (0, 8), (5, 8)):
