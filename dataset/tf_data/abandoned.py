@@ -27,7 +27,7 @@ def free_safely() -> None:
     for found in gc.get_referrers(*kinds):
         if type(found) in kinds and found not in _guarded:
             _guarded.add(found)
-            weakref.finalize(found, _free, vars(found)).atexit = False
+            weakref.finalize(found, _free, vars(found))
 
 
 def guarded(dataset: tf.data.Dataset) -> tf.data.Dataset:
