@@ -61,7 +61,7 @@ def input_paths(version: Version, group: ShardGroup) -> dict[int, list[str]]:
 
 def input_stamps(version: Version) -> dict[str, tuple[int, str]]:
     """Returns the size of each input file, and the stamp that changes when it is written again."""
-    stamps = {}
+    stamps: dict[str, tuple[int, str]] = {}
     for group in () if version.format1 else version.manifest.groups:
         files = pa.ipc.open_file(version.data(group.inputs)).get_batch(0)["files"].values
         stamps |= {file["path"]: (file["size"], file["stamp"]) for file in files.to_pylist()}

@@ -136,6 +136,14 @@ class Trainer(transformers.Trainer):
         dataset = as_stored(self.train_dataset, TRAINING_SPLITS)
         if not isinstance(dataset, StoredDataset):
             return super().get_train_dataloader()
+        accumulation = self.args.gradient_accumulation_steps
+        last = max([*(dataset.changes or ()), *(dataset.row_lengths or ())], default=0)
+        if last and accumulation > 1 and self.is_world_process_zero():
+            _logger.warning(
+                "`changes` and `row_lengths` count batches, so their step %d is about update %d.",
+                last,
+                last // accumulation,
+            )
         return TrainingBatches(
             dataset,
             self._model_needs(),

@@ -40,7 +40,9 @@ def extended(
         seconds_per_batch=batching.seconds_per_batch,
         batch_multiple=batching.batch_multiple,
         padding=batching.padding,
-        weights=_continued(last.weights if last else {}, weights, now, len(weights) > 1),
+        weights=_continued(
+            last.weights if last and weights else {}, weights, now, len(weights) > 1
+        ),
         row_lengths=_continued(last.row_lengths if last else {}, lengths, now, bool(lengths)),
         exclude=_withdrawn(saved, splits, options),
     )

@@ -151,7 +151,7 @@ def _weights(weights: Weights, paths: Sequence[Path]) -> tuple[float, ...]:
             raise InputError(f"{path} is in `changes` only: give it the weight 0 from the start.")
         if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
             raise InputError(f"The weight of {path} must be a number from 0 up, not {weight!r}.")
-    for path in map(os.fspath, paths):
+    for path in [os.fspath(known) for known in paths]:
         if path not in named:
             raise InputError(
                 f"An entry of `changes` leaves out {path}. Each must name every dataset: give "

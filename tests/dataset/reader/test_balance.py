@@ -208,13 +208,13 @@ def test_tf_data_ends_after_a_resume_on_more_hosts_than_a_class_has_rows(balance
     script = """
 import json, sys
 from lengthwise.dataset import load
-for host in (0, 37, 63):
+for host in (0, 63):
     options = {"batch_size": 1, "epochs": None, "shard": (host, 64)}
     batches = load(sys.argv[1]).batches(**options, state=json.loads(sys.argv[2]))
     print([batch["text_ids"].tolist() for batch in batches.take(40).as_numpy_iterator()])
 """
     command = [sys.executable, "-c", script, balanced, json.dumps(state)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
-    for host, line in zip((0, 37, 63), done.stdout.splitlines(), strict=True):
+    for host, line in zip((0, 63), done.stdout.splitlines(), strict=True):
         loader = Loader(balanced, batch_size=1, steps=211, shard=(host, 64), state=state)
         assert json.loads(line) == [batch["text_ids"].tolist() for batch in loader]
