@@ -53,12 +53,19 @@ def read(blocks: Sequence[Block], spare: int = 0) -> Rows:
     for block, size in zip(blocks, _read_into(blocks, buffers), strict=True):
         if size != block.size:
             raise _damaged(block)
-    edges = _record_edges(data, sizes, np.array([block.rows for block in blocks], np.int64))
-    if edges is not None and _checksums_match(data, edges):
-        return Rows(data, edges[:-1] + _HEAD, np.diff(edges) - _HEAD - _FOOT)
+    if rows := rows_in(data, sizes, np.array([block.rows for block in blocks], np.int64)):
+        return rows
     for block in blocks[:-1]:  # Reading the blocks one by one finds the damaged one.
         read([block])
     raise _damaged(blocks[-1])
+
+
+def rows_in(data: Bytes, sizes: Ints, rows: Ints) -> Rows | None:
+    """Returns the records of blocks that have these sizes and rows, or None if any is damaged."""
+    edges = _record_edges(data, sizes, rows)
+    if edges is None or not _checksums_match(data, edges):
+        return None
+    return Rows(data, edges[:-1] + _HEAD, np.diff(edges) - _HEAD - _FOOT)
 
 
 def read_some(blocks: Sequence[Block], rows: Ints, spare: int = 0) -> Rows:

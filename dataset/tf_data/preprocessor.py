@@ -13,7 +13,6 @@ import tensorflow as tf
 from lengthwise.dataset.arguments import BatchOptions, OrderOptions
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.layout import Version
-from lengthwise.dataset.schema import TRAIN
 from lengthwise.dataset.tf_data.columns import Parser, parse
 
 
@@ -31,7 +30,7 @@ class Preprocessor(Protocol):
         batching: BatchOptions,
         options: OrderOptions,
         next_token: str | None,
-        split: str = TRAIN,
+        split: str,
     ) -> tf.data.Dataset: ...
 
     def raw_parser(self) -> Parser:

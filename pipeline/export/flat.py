@@ -13,8 +13,8 @@ from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.schema import TRAIN, Feature
 from lengthwise.pipeline.export.targets import Request
-from lengthwise.pipeline.inspection.documents import Documents, check_has_rows, in_parallel
-from lengthwise.pipeline.inspection.shards import ShardReader
+from lengthwise.pipeline.inspection.documents import Documents, check_has_rows
+from lengthwise.pipeline.inspection.shards import ShardReader, in_parallel
 from lengthwise.transforms.markers import markers_of
 from lengthwise.transforms.spec import stored_spec
 
@@ -115,7 +115,8 @@ def _write_ids(
 
     def write(documents: Documents, chunk: range) -> None:
         column = documents.read(chunk)[key]
-        ids = column.values.to_numpy().astype(dtype)
+        ids = column.values.to_numpy()
+        ids = ids.view(dtype) if ids.itemsize == np.dtype(dtype).itemsize else ids.astype(dtype)
         if check:
             check(ids, column.offsets.to_numpy())
         with open(path, "r+b") as file:

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.schema import EMBEDDING, IGNORED, Feature, Schema
 from lengthwise.pipeline.export.targets import Request
-from lengthwise.pipeline.inspection.documents import Documents, check_has_rows, in_parallel
-from lengthwise.pipeline.inspection.shards import ShardReader
+from lengthwise.pipeline.inspection.documents import Documents, check_has_rows
+from lengthwise.pipeline.inspection.shards import ShardReader, in_parallel
 
 _TOKENS_IN_A_ROW_GROUP = 1 << 21
 

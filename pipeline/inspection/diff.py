@@ -16,8 +16,8 @@ import xxhash
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.manifest import ShardGroup
 from lengthwise.dataset.origins import input_paths, origins_of
-from lengthwise.pipeline.inspection.documents import Documents, check_has_rows, in_parallel
-from lengthwise.pipeline.inspection.shards import ShardReader
+from lengthwise.pipeline.inspection.documents import Documents, check_has_rows
+from lengthwise.pipeline.inspection.shards import ShardReader, in_parallel
 from lengthwise.transforms.fields.field import EXAMPLE_ID
 from lengthwise.transforms.hashing import mixed
 

@@ -6,16 +6,15 @@ from itertools import accumulate, chain, groupby, pairwise, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from lengthwise.dataset import lookup
-from lengthwise.dataset.errors import DamagedError, InputError
+from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.lookup import RecordName, StoredExample
 from lengthwise.dataset.manifest import Bucket, Manifest, Shard, ShardGroup
 from lengthwise.dataset.order.table import check_shards
 from lengthwise.dataset.origins import input_paths, origins_of
-from lengthwise.pipeline.inspection.shards import UNPARSABLE, ShardReader
+from lengthwise.pipeline.inspection.shards import ShardReader
 from lengthwise.transforms.fields.field import Field, owner_of, stored_fields, with_example_id
 from lengthwise.transforms.fields.lookup import codec_of
 from lengthwise.transforms.fields.lossmask import LossMask
@@ -113,15 +112,11 @@ class ExampleShower:
     ) -> Iterator[list[tuple[dict[Field, Any], str | None]]]:
         version, keys = self._version, list(self._version.schema.columns)
         check_shards(version, [shard])
-        try:
-            columns = self._reader.parse(tf.constant(lookup.read_rows(version, group, shard, rows)))
-        except UNPARSABLE:
-            path = version.locate(shard)
-            raise DamagedError(f"{path} is damaged: a record cannot be read.") from None
+        columns = self._reader.parse(shard, lookup.read_rows(version, group, shard, rows))
         origins = origins_of(version, shard) if shard.origins else None
         paths = input_paths(version, group)
         for row, values in zip(
-            rows, zip(*(_rows(columns[k]) for k in keys), strict=True), strict=True
+            rows, zip(*(columns[k].to_pylist() for k in keys), strict=True), strict=True
         ):
             sources = (
                 [
@@ -147,10 +142,6 @@ def _counts_by_bucket(sizes: Sequence[int], count: int) -> list[int]:
             counts[number] += 1
         count -= len(unfilled)
     return counts
-
-
-def _rows(column: Any) -> Any:
-    return column.to_list() if isinstance(column, tf.RaggedTensor) else column.numpy().tolist()
 
 
 def _unpacked(row: dict[str, Any], manifest: Manifest) -> Iterator[dict[Field, Any]]:

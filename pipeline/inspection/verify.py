@@ -9,6 +9,8 @@ from lengthwise.dataset.stats import CONTAMINATED, DUPLICATE, NEAR_DUPLICATE
 from lengthwise.dataset.stored import StoredFile
 from lengthwise.pipeline.coverage import gaps
 from lengthwise.pipeline.index import parts_of
+from lengthwise.pipeline.inspection import verify_records
+from lengthwise.pipeline.inspection.shards import in_parallel
 from lengthwise.transforms.spec import stored_spec
 
 
@@ -20,13 +22,31 @@ def files(version: Version) -> dict[str, StoredFile]:
 
 def faults(version: Version) -> Iterator[str]:
     """Yields a sentence for each fault, which starts with the path of the damaged file."""
-    manifest, damaged = version.manifest, set()
-    for path, stored in files(version).items():
+    shards = {version.locate(shard) for group in version.manifest.groups for shard in group.shards}
+    unread = {path: stored for path, stored in files(version).items() if path in shards}
+    others = {path: stored for path, stored in files(version).items() if path not in shards}
+    damaged = _wrong_checksums(others)
+    yield from damaged.values()
+    yield from _faults_within(version, set(damaged), unread)
+    yield from _wrong_checksums(unread).values()
+
+
+def _wrong_checksums(files: dict[str, StoredFile]) -> dict[str, str]:
+    def fault(path: str) -> str:
         try:
-            checksums.check(path, stored)
+            checksums.check(path, files[path])
         except DamagedError as error:
-            damaged.add(path)
-            yield str(error)
+            return str(error)
+        return ""
+
+    return {path: said for path, said in zip(files, in_parallel(fault, files), strict=True) if said}
+
+
+def _faults_within(
+    version: Version, damaged: set[str], unread: dict[str, StoredFile]
+) -> Iterator[str]:
+    """Reading a shard's rows checks its checksum too, so it is then removed from `unread`."""
+    manifest = version.manifest
     for path, count, noun in _line_counts(version):
         if path not in damaged and (actual := _lines(path)) != count:
             damaged.add(path)
@@ -37,12 +57,8 @@ def faults(version: Version) -> Iterator[str]:
     written = not stored_spec(manifest).analyze_only
     for cause in (*gaps(parts), *(consistency.miscounts(manifest) if written else ())):
         yield f"{storage.join(version.path, layout.MANIFEST)} is damaged: {cause}."
-    if not written:
-        return
-
-    from lengthwise.pipeline.inspection import verify_records  # It loads TensorFlow.
-
-    yield from verify_records.faults(version, damaged)
+    if written:
+        yield from verify_records.faults(version, damaged, unread)
 
 
 def _line_counts(version: Version) -> Iterator[tuple[str, int, str]]:

@@ -5,31 +5,28 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lengthwise.dataset import consistency, layout, storage
 from lengthwise.dataset.block_index import Blocks, blocks_of_group
 from lengthwise.dataset.errors import DamagedError, InputError, UnreachableError
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.manifest import Manifest, Shard
-from lengthwise.dataset.tf_data.columns import Columns
 from lengthwise.dataset.vocabulary import MODEL
-from lengthwise.pipeline.inspection.shards import UNPARSABLE, ShardReader
+from lengthwise.pipeline.inspection.shards import Columns, DamagedShard, ShardReader, in_parallel
 from lengthwise.transforms.fields.field import Field, owner_of, stored_fields, with_example_id
 from lengthwise.transforms.fields.lookup import codec_of
 from lengthwise.transforms.planning.buckets.options import packs_whole
 from lengthwise.transforms.spec import stored_spec
-
-_FRAME_BYTES = 16
-"""TFRecord adds this much to each record, for its length and two checksums."""
 
 
 class _DamagedShard(Exception):
     """The message says what is wrong with a shard, as the end of a sentence."""
 
 
-def faults(version: Version, damaged: Set[str]) -> Iterator[str]:
-    """Yields the first fault of each shard. It skips the files that are known to be `damaged`."""
+def faults(version: Version, damaged: Set[str], unread: dict[str, Any]) -> Iterator[str]:
+    """Yields the first fault of each shard. The shards that it reads leave `unread`."""
     manifest, graph = version.manifest, storage.join(version.path, MODEL)
     if stored_spec(manifest).store == "raw" and any(path.startswith(graph) for path in damaged):
         yield f"{graph} cannot be trusted, so the raw records were not put through it."
@@ -42,6 +39,17 @@ def faults(version: Version, damaged: Set[str]) -> Iterator[str]:
         yield f"{graph} is damaged: TensorFlow cannot load it, so the raw records were not read."
         return
     shapes = {s: dict(enumerate(b.shape for b in manifest.buckets(s))) for s in manifest.splits}
+
+    def read(work: tuple[Shard, Blocks, str]) -> int | str:
+        """Returns the shard's number of real tokens, or its fault."""
+        shard, blocks, split = work
+        try:
+            return _read(reader.batches(shard, blocks), manifest, shard, shapes[split])
+        except _DamagedShard as fault:
+            return str(DamagedShard(version.locate(shard), str(fault)))
+        except DamagedError as error:
+            return str(error)
+
     for group in manifest.groups:
         by_bucket: dict[int, dict[str, int | None]] = {}
         try:
@@ -50,13 +58,12 @@ def faults(version: Version, damaged: Set[str]) -> Iterator[str]:
             if not any(consistency.miscounts(manifest)):  # Else it has been reported already.
                 yield str(error)
             continue
-        for shard in group.shards:
-            path, tokens = version.locate(shard), None
-            try:
-                if path not in damaged:
-                    tokens = _read(reader, manifest, shard, blocks[shard.path], shapes[group.split])
-            except _DamagedShard as fault:
-                yield f"{path} is damaged: {fault}."
+        results = in_parallel(read, ((s, blocks[s.path], group.split) for s in group.shards))
+        for shard, result in zip(group.shards, results, strict=True):
+            unread.pop(path := version.locate(shard), None)
+            if isinstance(result, str):
+                yield result
+            tokens = None if isinstance(result, str) else result
             by_bucket.setdefault(shard.bucket, {})[path] = tokens
         for bucket, by_path in by_bucket.items():
             actual, counted = sum(filter(None, by_path.values())), group.stats.tokens.get(bucket, 0)
@@ -68,41 +75,24 @@ def faults(version: Version, damaged: Set[str]) -> Iterator[str]:
 
 
 def _read(
-    reader: ShardReader,
+    batches: Iterator[Columns],
     manifest: Manifest,
     shard: Shard,
-    blocks: Blocks,
     shapes: Mapping[int, dict[str, int]],
 ) -> int:
     """Checks a shard, and returns its number of real tokens."""
     if shard.bucket not in shapes:
         raise _DamagedShard(f"the manifest puts it in bucket {shard.bucket}, which does not exist")
-    count = position = tokens = examples = 0
-    offsets: list[int] = []
-    step = blocks.block_rows
-    try:
-        for records in reader.records(shard):
-            sizes = tf.strings.length(records).numpy().astype(np.int64) + _FRAME_BYTES
-            offsets += (position + sizes.cumsum() - sizes)[-count % step :: step].tolist()
-            columns = reader.parse(records)
-            tokens += _check(manifest, columns, shapes[shard.bucket], count)
-            if manifest.plan.packed:
-                examples += _check_packed(manifest, columns, shard, count)
-            count, position = count + len(sizes), position + int(sizes.sum())
-    except tf.errors.DataLossError:
-        raise _DamagedShard("a record is cut short, or fails its own checksum") from None
-    except UNPARSABLE:
-        raise _DamagedShard("a record is not a tf.train.Example of this dataset's fields") from None
-    if count != shard.rows:
-        raise _DamagedShard(f"it holds {count:,} records, not {shard.rows:,}")
+    count = tokens = examples = 0
+    for columns in batches:
+        tokens += _check(manifest, columns, shapes[shard.bucket], count)
+        if manifest.plan.packed:
+            examples += _check_packed(manifest, columns, shard, count)
+        count += len(next(iter(columns.values())))
     # With `concat`, an example that runs on is counted in each of its rows.
     spare = 0 if packs_whole(stored_spec(manifest)) else count
     if manifest.plan.packed and not shard.examples <= examples <= shard.examples + spare:
         raise _DamagedShard(f"its rows hold {examples:,} examples, not {shard.examples:,}")
-    if position != shard.size:
-        raise _DamagedShard("there are bytes after its last record")
-    if offsets != blocks.offsets.tolist():
-        raise _DamagedShard("its blocks do not start at the manifest's offsets")
     return tokens
 
 
@@ -114,7 +104,7 @@ def _check(manifest: Manifest, columns: Columns, shape: Mapping[str, int], befor
         if field.is_sequence:
             lengths[field], rest = np.divmod(_sizes(column), field.width)
             if field.kind == "size":
-                lengths[field] = tf.reduce_sum(column, axis=1).numpy()
+                lengths[field] = _sums(column, column.values.to_numpy())
             refuse(rest, f"has part of a vector in {name}")
             refuse((lengths[field] == 0) & (not field.optional), f"has an empty {name}")
             limit = shape[field.name]
@@ -122,19 +112,32 @@ def _check(manifest: Manifest, columns: Columns, shape: Mapping[str, int], befor
         elif not field.is_scalar:
             tagged = lengths[owner_of(field, stored_fields(manifest))]
             refuse(_sizes(column) != tagged, f"has not one tag of {name} for each token")
-        if field.kind == "multilabel":
-            column = tf.strings.to_number(tf.strings.split(column), tf.int64)
-            column = column.merge_dims(1, -1)
         if valid := _valid_ids(manifest, field):
-            is_ragged = isinstance(column, tf.RaggedTensor)
-            ids = (column.values if is_ragged else column).numpy()
-            for at in np.flatnonzero((ids < valid.start) | (ids >= valid.stop))[:1]:
-                row = column.value_rowids().numpy()[at] if is_ragged else at
-                raise _DamagedShard(
-                    f"record {before + row + 1:,} has the id {ids[at]} in {name}, whose ids "
-                    f"end at {valid.stop - 1}"
-                )
+            _check_ids(column, field, valid, before)
     return sum(int(values.sum()) for values in lengths.values())
+
+
+def _check_ids(column: pa.Array, field: Field, valid: range, before: int) -> None:
+    levels = []
+    while not pa.types.is_integer(column.type):
+        if pa.types.is_large_binary(column.type):  # It spells a list of labels.
+            try:
+                ids = [list(map(int, value.split())) for value in column.to_pylist()]
+                column = pa.array(ids, pa.large_list(pa.int64()))
+            except (ValueError, OverflowError):
+                raise _DamagedShard(f"a record has no list of ids in {field.name!r}") from None
+        levels.append(column.offsets.to_numpy())
+        column = column.values
+    values = column.to_numpy()
+    if not len(values) or (valid.start <= values.min() and values.max() < valid.stop):
+        return
+    row = at = np.flatnonzero((values < valid.start) | (values >= valid.stop))[0]
+    for offsets in reversed(levels):
+        row = offsets.searchsorted(row, "right") - 1
+    raise _DamagedShard(
+        f"record {before + row + 1:,} has the id {values[at]} in {field.name!r}, whose ids "
+        f"end at {valid.stop - 1}"
+    )
 
 
 def _check_packed(manifest: Manifest, columns: Columns, shard: Shard, before: int) -> int:
@@ -149,13 +152,13 @@ def _check_packed(manifest: Manifest, columns: Columns, shard: Shard, before: in
         values = columns[field.key if field.is_scalar else field.packed_keys.lengths]
         refuse(_sizes(values) != counts, f"has not one value of {field.name!r} for each example")
         if field.is_sequence:
-            total = tf.reduce_sum(values, axis=1).numpy() * field.width
-            has_empty = tf.reduce_min(values, axis=1).numpy() < 1
+            total = _sums(values, values.values.to_numpy()) * field.width
+            has_empty = _sums(values, values.values.to_numpy() < 1) > 0
             wrong = (total != _sizes(columns[field.key])) | has_empty
             refuse(wrong, f"has examples whose lengths do not make up its {field.name!r}")
     if shard.cost_class is not None:
         lengths = (columns[field.packed_keys.lengths] for field in fields if field.is_sequence)
-        squares = sum(tf.reduce_sum(each * each, axis=1).numpy() for each in lengths)
+        squares = sum(_sums(each, each.values.to_numpy() ** 2) for each in lengths)
         classes = np.searchsorted(manifest.plan.cost_limits, squares)
         refuse(classes != shard.cost_class, f"is not of the cost class {shard.cost_class}")
     return int(counts.sum())
@@ -166,9 +169,14 @@ def _refuse(before: int, wrong: Any, cause: str) -> None:
         raise _DamagedShard(f"record {before + row + 1:,} {cause}")
 
 
-def _sizes(column: Any) -> Any:
-    is_ragged = isinstance(column, tf.RaggedTensor)
-    return (column.row_lengths() if is_ragged else tf.strings.length(column)).numpy()
+def _sizes(column: pa.Array) -> Any:
+    is_list = pa.types.is_large_list(column.type)
+    return (column.value_lengths() if is_list else pc.binary_length(column)).to_numpy()
+
+
+def _sums(column: pa.Array, terms: Any) -> Any:
+    """Sums, for each row, the terms that stand for the values of its list."""
+    return np.diff(np.append(0, terms.cumsum())[column.offsets.to_numpy()])
 
 
 def _valid_ids(manifest: Manifest, field: Field) -> range | None:

@@ -28,7 +28,7 @@ def untidy(tmp_path_factory, lengthwise):
     records[700]["text"] = "w " * 50_000
     valid = "text,hint,time,n,tenth\nw0,a,1700000000.25,7,0.1\n"
     write_files(folder, {"a.jsonl": lines(map(json.dumps, records)), "valid.csv": valid})
-    args = ["build", "a.jsonl", "-o", "out", "--text=text", "--text=hint"]
+    args = ["build", "a.jsonl", "-o", "out", "--text=text", "--text=hint", "--no-eos"]
     args += ["--keep=time", "--keep=n", "--keep=tenth"]
     told = lengthwise(*args, cwd=folder).stderr.replace(f"{folder}/", "").splitlines()
     return folder, args, [line for line in told if line.startswith("warning: ")]

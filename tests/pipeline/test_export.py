@@ -83,7 +83,7 @@ def test_megatron_and_datasets_read_what_the_command_exports(
     read = json.loads(done.stdout.splitlines()[-1])
     assert read["megatron"] == read["train"] == IDS
     assert read["edges"] == list(range(len(IDS) + 1))
-    assert [tuple(ids) for ids in read["validation"]] == list(stored_ids(packed, "valid"))
+    assert [tuple(ids) for ids in read["valid"]] == list(stored_ids(packed, "valid"))
 
 
 def test_parquet_has_loss_masks_and_labels_which_a_flat_file_would_lose(built, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -121,6 +122,16 @@ def test_a_flat_file_with_no_boundaries_is_refused(out, tmp_path):
 def test_a_truncated_document_still_has_its_end_in_a_flat_file(built, tmp_path):
     out = built({"a.txt": "a a a a a a\na\n"}, eos=True, max_length=3)
     assert flat(out, tmp_path / "train.bin").tolist() == [4, 4, 3, 4, 3]
+
+
+def test_verify_and_export_need_no_tensorflow(out, tmp_path):
+    code = (
+        "import sys; from lengthwise.launch import cli; out, to = sys.argv[1:]\n"
+        "assert cli.run(['verify', out]) == 0\n"
+        "assert cli.run(['export', out, '--to=parquet', '-o', to]) == 0\n"
+        "assert 'tensorflow' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code, out, tmp_path / "rows"], check=True)
 
 
 def test_ready_ids_must_have_a_marker_of_their_own(built, tmp_path):

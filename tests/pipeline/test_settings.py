@@ -60,7 +60,7 @@ def test_an_old_dataset_makes_the_same_examples_as_it_did(tmp_path, way):
     keys = "text_ids", "mood", "stars", "score"
     for rows in (stored(out), stored(old, version=1)):
         assert Counter(tuple(row[key] for key in keys) for row in rows) == expected
-    assert (inspect(out)["format_version"], list(inspect(out)["splits"])) == (3, ["train"])
+    assert (inspect(out)["format_version"], list(inspect(out)["splits"])) == (4, ["train"])
 
 
 PACKED = {"pack": 2048, "overlong": "split", "eos": True}

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from lengthwise.dataset.arguments import BatchOptions, OrderOptions
 from lengthwise.dataset.layout import Version
-from lengthwise.dataset.schema import TRAIN, Column
+from lengthwise.dataset.schema import Column
 from lengthwise.dataset.tf_data.columns import Columns, Parser, parse_columns
 from lengthwise.transforms.fields.field import inputs_of, stored_fields, with_example_id
 from lengthwise.transforms.fields.lookup import codec_of
@@ -42,7 +42,7 @@ class DatasetPreprocessor(tf.Module):
         batching: BatchOptions,
         options: OrderOptions,
         next_token: str | None,
-        split: str = TRAIN,
+        split: str,
     ) -> tf.data.Dataset:
         graphs = self._load()[0]
         return stream_batches(self._version, graphs, files, batching, options, next_token, split)
