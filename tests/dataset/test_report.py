@@ -53,7 +53,7 @@ PAIRS = list(zip(sentences(400, 1), sentences(400, 2, longest=50), strict=True))
 @pytest.fixture(scope="module")
 def analysed_pairs(built):
     files = {"a.tsv": lines(["src\ttgt", *map("\t".join, PAIRS)])}
-    return built(files, text=["src", "tgt"], analyze_only=True, buckets=5)
+    return built(files, text=["src", "tgt"], eos=False, analyze_only=True, buckets=5)
 
 
 @pytest.fixture
