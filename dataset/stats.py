@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Self, TypeVar
 
@@ -12,7 +12,7 @@ Key = TypeVar("Key", int, str)
 
 SAMPLES_PER_REASON = 3
 UNDECODABLE = "undecodable"
-"""Only the second pass can tell that a sound is damaged, so the plan has counted its record."""
+"""Only decoding can tell that a sound is damaged, so the plan has counted its record."""
 DUPLICATE, NEAR_DUPLICATE, CONTAMINATED = "duplicate", "near_duplicate", "contaminated"
 OTHER_VALUES = "duplicates_with_other_values"
 """This counter has the exact duplicates whose kept values differ from those of the first copy."""
@@ -32,6 +32,9 @@ class Drop:
     reason: str
     detail: str
     excerpt: str = ""
+
+    def further(self, lines: int) -> "Drop":
+        return replace(self, line=self.line + lines)
 
     def __str__(self) -> str:
         return f"{self.file}, line {self.line} ({self.detail.rstrip('.')})"
@@ -99,6 +102,12 @@ class RecordStats(Frozen):
 
     def first(self, reason: str) -> Drop:
         return next(drop for drop in self.samples if drop.reason == reason)
+
+    def further(self, lines: int) -> Self:
+        """Returns the counts of a piece that turns out to have so many lines before it."""
+        samples = tuple(drop.further(lines) for drop in self.samples)
+        outliers = tuple(e.model_copy(update={"line": e.line + lines}) for e in self.outliers)
+        return self.model_copy(update={"samples": samples, "outliers": outliers})
 
     @classmethod
     def sum(cls, all_stats: Iterable[Self]) -> Self:

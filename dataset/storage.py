@@ -10,7 +10,9 @@ import glob
 import os
 import posixpath
 import shutil
+import tempfile
 import uuid
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from http import HTTPStatus
@@ -315,6 +317,19 @@ def copy(
         write(join(target, name), read(join(source, name)), drafts=drafts, sync=sync)
 
     thread_map(copy_one, names)
+
+
+def local_copy(folder: str, owner: object) -> str:
+    """Returns a folder on this machine, which lasts as long as `owner`, with the same files.
+
+    TensorFlow has no client for S3, and a slow one for Cloud Storage.
+    """
+    if is_local(folder):
+        return folder
+    local = tempfile.mkdtemp(prefix="lengthwise-")
+    weakref.finalize(owner, shutil.rmtree, local, ignore_errors=True)
+    copy(folder, local, sizes(folder))
+    return local
 
 
 def remove(path: str) -> None:

@@ -16,7 +16,6 @@ from typing import Any, NoReturn
 from lengthwise.dataset.errors import InputError
 from lengthwise.launch import flags, terminal
 from lengthwise.launch.commands import build, demo, export, inspect, trace, versions
-from lengthwise.pipeline import lean_imports
 from lengthwise.pipeline.export.targets import TARGETS
 from lengthwise.pipeline.refresh_options import RefreshOptions
 from lengthwise.pipeline.runners.choice import RunOptions
@@ -205,7 +204,6 @@ def main(run: Callable[[Sequence[str]], int] = run) -> NoReturn:
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
     # The graph has no use for oneDNN, whose allocator keeps the memory of a huge record.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-    lean_imports.allow()
     status = run(sys.argv[1:])
     # Skipping the interpreter's teardown saves 2.7 s, and protobuf can crash in that teardown.
     atexit._run_exitfuncs()

@@ -1,5 +1,6 @@
-"""These results of the first pass travel through Beam, since a graph can hold only tensors."""
+"""The results of the analysis, which travel through Beam."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from lengthwise.dataset.plan import Plan
@@ -8,19 +9,14 @@ from lengthwise.dataset.vocabulary import Vocabulary
 
 
 class VocabularyResult(NamedTuple):
-    """Holds what the first pass learnt about one vocabulary.
-
-    The graph's tables load `file`, and `assets` lists the scratch files of all that was learnt.
-    `parts` has the counts of each analysed part. `added` tokens were given an id, and `revived`
-    says whether one of them was in the training split before, where it was stored as unknown.
-    """
-
     vocabulary: Vocabulary
-    file: str
-    assets: list[str]
+    folder: str
+    """This scratch folder has its files."""
     parts: dict[int, StoredFile]
+    """These are the counts of each part that was analysed."""
     added: int
     revived: bool
+    """An added token was in the training split before, where it was stored as unknown."""
 
 
 class LengthResult(NamedTuple):
@@ -30,10 +26,25 @@ class LengthResult(NamedTuple):
     parts: dict[int, StoredFile]
 
 
+class Known(NamedTuple):
+    """What a pass can rely on."""
+
+    vocabularies: Sequence[Vocabulary]
+    folders: Mapping[str, str]
+    """Each vocabulary that is final has its files here."""
+    shapes: Sequence[Sequence[int]] = ()
+
+    @staticmethod
+    def of(results: Sequence[VocabularyResult], shapes: Sequence[Sequence[int]] = ()) -> "Known":
+        folders = {result.vocabulary.name: result.folder for result in results}
+        return Known([result.vocabulary for result in results], folders, shapes)
+
+
 class AnalysisResult(NamedTuple):
-    graph: str
-    """The graph is saved in this scratch folder."""
     lengths: LengthResult
     vocabularies: tuple[VocabularyResult, ...]
-    to_write: frozenset[int]
-    """The second pass must write the groups that have these keys."""
+    known: Known
+    stale: frozenset[int]
+    """The groups with these keys were not prepared, but must be written after all."""
+    lines_before: Mapping[tuple[int, int], int]
+    """A piece that was read without knowing its first line has its item's place here."""

@@ -1,12 +1,12 @@
-"""This module shows the whole job as one Beam DAG."""
+"""The whole job as one Beam DAG."""
 
 import apache_beam as beam
 
 from lengthwise.pipeline.job import Job
-from lengthwise.pipeline.stages.analyze import Analyze
-from lengthwise.pipeline.stages.apply import Apply
+from lengthwise.pipeline.stages.analyze import Analyze, Conclude
 from lengthwise.pipeline.stages.dedup import FindDuplicates
 from lengthwise.pipeline.stages.finish import FinishGroups
+from lengthwise.pipeline.stages.passes import Measure, Prepare, Transform
 from lengthwise.pipeline.stages.publish import Publish
 from lengthwise.pipeline.stages.write import Write
 from lengthwise.transforms.spec import finds_duplicates
@@ -23,8 +23,15 @@ class Dag(beam.PTransform):
         job = self.job
         if finds_duplicates(job.spec):
             start = start | FindDuplicates(job)
-        analysis, counted = start | Analyze(job)
-        spills, applied = analysis | Apply(job)
-        shards = (analysis, spills) | Write(job)
-        groups = (counted, applied, shards) | FinishGroups(job)
+        passes = [start | Prepare(job)]
+        found = passes[0].counts | Analyze(job, tokens=True, lengths=not job.learns_subwords)
+        if job.learns_subwords:  # Only now do the texts have lengths.
+            passes.append((passes[0].waiting, *found) | Measure(job))
+            found += passes[1].counts | "AnalyzeLengths" >> Analyze(job, tokens=False, lengths=True)
+        analysis = (passes[0].read, *found) | Conclude(job)
+        if job.waits_for_plan or job.may_have_stale_groups:
+            passes.append((passes[-1].waiting, analysis) | Transform(job))
+        shards = (analysis, *(each.spills for each in passes)) | Write(job)
+        results = (result for each in passes for result in (each.read, each.written))
+        groups = (analysis, shards, *results) | FinishGroups(job)
         return (analysis, groups) | Publish(job)

@@ -5,7 +5,6 @@ tests/pipeline/test_internals.py tries everything here against the installed lib
 """
 
 import itertools
-import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,18 +15,15 @@ from typing import Any, Protocol
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability import python_urns
 from apache_beam.portability.api import beam_fn_api_pb2
-from apache_beam.runners.portability.fn_api_runner import translations, worker_handlers
+from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from apache_beam.runners.worker import bundle_processor, statesampler
 from apache_beam.transforms import core, environments
 
 STATE_CACHE_BYTES = 100 << 20
 """Without this cache, a worker fetches a side input again for every element."""
 
-_COPY_OF_READ = re.compile(r"_read\)\.Copy\d+$")
-"""This matches the names that tf.Transform gives to its copies of `Analyze._read`."""
-
 # The patches are global, so two builds in one process take turns to apply each of them.
-_FUSING, _HOSTING, _QUICKENING, _TRACING = (threading.Lock() for _ in range(4))
+_HOSTING, _QUICKENING, _TRACING = (threading.Lock() for _ in range(3))
 
 
 class LibraryChangedError(RuntimeError):
@@ -52,41 +48,6 @@ def replaced(owner: Any, name: str, wrap: Callable[[Any], Any]) -> Iterator[None
             setattr(owner, name, before[name])
         else:
             delattr(owner, name)
-
-
-@contextmanager
-def late_copies(runner: Any, *, has_second_phase: bool) -> Iterator[None]:
-    """Makes an `FnApiRunner` put off the second reading of the corpus until it is needed.
-
-    tf.Transform copies the reading stage for its second analysis phase. The runner would fuse the
-    copy with the original, and hold the whole corpus in memory until that phase starts.
-    """
-    copies, planned = [], threading.Event()
-
-    def fuse(original: Any, stages: Any, context: Any) -> Any:
-        for stage in (stages := list(stages)):
-            if any(_COPY_OF_READ.search(t.unique_name) for t in stage.transforms):
-                if not hasattr(stage, "forced_root"):
-                    raise LibraryChangedError("A stage can no longer be kept from being fused")
-                stage.forced_root = True
-                copies.append(stage)
-        return original(stages, context)
-
-    def create_stages(original: Any, pipeline: Any) -> Any:
-        with _FUSING, replaced(translations, "greedily_fuse", lambda f: partial(fuse, f)):
-            stages = original(pipeline)
-        if has_second_phase and not copies:
-            raise LibraryChangedError(
-                "The job has a second analysis phase, but no copy of the reading stage was found, "
-                "so the whole corpus would be held in memory"
-            )
-        planned.set()
-        return stages
-
-    with replaced(runner, "create_stages", lambda f: partial(create_stages, f)):
-        yield
-    if not planned.is_set():
-        raise LibraryChangedError("The local runner did not call `create_stages`")
 
 
 @contextmanager
@@ -215,18 +176,6 @@ def hosted_by(processes: Sequence[WorkerProcess]) -> Iterator[Any]:
 def worker_processes(pool: Any) -> list[Any]:
     """Returns the processes that Beam's worker pool has started, and would leave running."""
     return list(pool._worker_processes.values())
-
-
-def file_of(initializer: Any) -> Any:
-    """Returns a `TextFileInitializer`'s file, as the asset that a SavedModel tracks."""
-    return initializer._filename
-
-
-def after(file: Any, make: Callable[[Any, Any], Any], signal: Any) -> Any:
-    """Calls `make(signal, file)` so that tf.Transform waits for the file's analyzer first."""
-    from tensorflow_transform import tf_utils
-
-    return tf_utils.lookup_table(make, file, signal)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from lengthwise.dataset.schema import TRAIN
 from lengthwise.dataset.stored import Frozen, StoredFile
 from lengthwise.dataset.vocabulary import Vocabulary
 from lengthwise.pipeline import index, like, release
+from lengthwise.pipeline.analysis_result import AnalysisResult, Known
 from lengthwise.pipeline.index import Inputs
 from lengthwise.pipeline.partition import Partition
 from lengthwise.pipeline.refresh_options import Policy, RefreshOptions
@@ -27,15 +28,15 @@ from lengthwise.transforms.chat.encoder import check_template
 from lengthwise.transforms.cleaning import benchmarks
 from lengthwise.transforms.cleaning.passages import Passages
 from lengthwise.transforms.fields.field import Field
+from lengthwise.transforms.formats import reading
 from lengthwise.transforms.formats.files.commits import commits_of, with_commits
 from lengthwise.transforms.formats.files.media import MISSING_AUDIO
 from lengthwise.transforms.formats.files.sources import Source, Sources, count_files, digest
-from lengthwise.transforms.graph.bypass import Bypass
-from lengthwise.transforms.graph.interface import tokenized_by_steps
 from lengthwise.transforms.model_kinds import with_model
 from lengthwise.transforms.packed_models import check_packing
 from lengthwise.transforms.planning.buckets.options import caps_of
 from lengthwise.transforms.planning.buckets.planner import Planner
+from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.spec import MISSING_TEXT, Spec, finds_duplicates, needs_tensorflow_text
 from lengthwise.transforms.steps.step import Context
 from lengthwise.transforms.tasks.choice import with_defaults, with_models
@@ -78,6 +79,8 @@ class PendingVersion(Frozen):
     """These are the keys of the groups that have no rows yet."""
     listing: Listing
     has_large_files: bool
+    has_large_tables: bool
+    """Some large file has a format whose pieces cannot be found without a survey."""
     commits: dict[str, str] = {}
     """The workers read each repository on the Hub at this commit."""
     tests_digest: str = ""
@@ -87,6 +90,9 @@ class PendingVersion(Frozen):
     @property
     def unwritten_bytes(self) -> int:
         return sum(group.size for group in self.groups if group.key in self.unwritten)
+
+    def may_need_surveys(self, of_all_formats: bool) -> bool:
+        return self.has_large_files if of_all_formats else self.has_large_tables
 
     def parts(self) -> Iterator[tuple[ShardGroup, Part]]:
         return ((group, part) for group in self.groups for part in group.parts)
@@ -168,19 +174,54 @@ class Job:
     def vocabularies(self) -> list[Vocabulary]:
         return [initial.vocabulary for initial in self.initials]
 
-    @property
-    def saves_tokens(self) -> bool:
-        """Returns whether the first pass keeps its records, so that they are tokenized once."""
-        return bool(tokenized_by_steps(self.fields, self.spec)) and not self.spec.analyze_only
+    @functools.cached_property
+    def recipe(self) -> Recipe:
+        return Recipe.of(self.spec, self.fields, self.vocabularies)
 
     @property
-    def bypass(self) -> Bypass:
-        return Bypass(self.spec, self.fields, self.vocabularies)
+    def known(self) -> Known:
+        """Returns what is known before the analysis."""
+        vocabularies = self.vocabularies
+        return Known(vocabularies, {v.name: self.asset_path() for v in vocabularies if v.frozen})
+
+    def can_spill(self, known: Known) -> bool:
+        """Returns whether the examples' ids and buckets are known. Packed rows have one bucket."""
+        has_buckets = known.shapes or (self.spec.pack and not self.spec.analyze_only)
+        return bool(has_buckets) and len(known.folders) == len(self.initials)
 
     @property
-    def has_second_phase(self) -> bool:
-        """Returns whether the analysis reads twice: to learn subwords, then to count lengths."""
+    def learns_subwords(self) -> bool:
         return any(traits_of(v).has_pieces and not v.frozen for v in self.vocabularies)
+
+    @property
+    def waits_for_plan(self) -> bool:
+        """Returns whether any records are still waiting when the analysis has ended."""
+        is_spilled = self.spec.pack and (self.learns_subwords or self.can_spill(self.known))
+        return not (is_spilled or self.spec.analyze_only)
+
+    @property
+    def may_have_stale_groups(self) -> bool:
+        return bool(self.refresh or self.spec.analyze_only)
+
+    @property
+    def cleans(self) -> bool:
+        return finds_duplicates(self.spec) or bool(self.spec.decontaminate)
+
+    @property
+    def unprepared(self) -> frozenset[int]:
+        """Returns the keys of the parts that must be read, whatever the analysis finds."""
+        pending = self.pending
+        if self.spec.analyze_only:
+            return pending.unanalyzed
+        return frozenset(p.key for group, p in pending.parts() if group.key in pending.unwritten)
+
+    def written(self, analysis: AnalysisResult) -> frozenset[int]:
+        """Returns the keys of the groups that get new rows."""
+        return analysis.stale | (frozenset() if self.spec.analyze_only else self.pending.unwritten)
+
+    @property
+    def samples_folder(self) -> str:
+        return self.workspace.temporary("samples")
 
     @property
     def context(self) -> Context:
@@ -205,6 +246,7 @@ class Job:
                 skipped=sources.skipped if isinstance(sources, Sources) else {},
             ),
             has_large_files=any(source.pieces > 1 for source in sources),
+            has_large_tables=any(s.pieces > 1 and reading.needs_survey(s) for s in sources),
             commits=commits_of(sources),
             tests_digest=benchmarks.digest_of_tests(self.spec),
         )
@@ -288,12 +330,10 @@ class Job:
     def inputs(self, group: ShardGroup) -> dict[int, Inputs]:
         assert group.inputs
         data = checksums.read(self.workspace.locate(group.inputs), group.inputs)
-        # Format 2 took its checksums of a model's ids from other columns, so they cannot match.
-        is_stale = self.spec.input_rules == 1 and self.spec.tokenizer_file
         return {
             key: inputs._replace(
                 sources=with_commits(inputs.sources, self.pending.commits),
-                checksums=() if is_stale or key in self.pending.revised else inputs.checksums,
+                checksums=() if key in self.pending.revised else inputs.checksums,
             )
             for key, inputs in index.read_inputs(data, group.split, self.spec).items()
         }

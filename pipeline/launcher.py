@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from lengthwise.dataset import layout, storage
 from lengthwise.dataset.errors import BusyError, InputError
-from lengthwise.pipeline import head_start, lean_imports, monitor, release
+from lengthwise.pipeline import monitor, release
 from lengthwise.pipeline.incremental.recordings import parts_with_changed_recordings
 from lengthwise.pipeline.publishing import commit
 from lengthwise.pipeline.refresh_options import RefreshOptions
@@ -21,7 +21,7 @@ from lengthwise.pipeline.workspace import Workspace, scratch_parent
 from lengthwise.transforms.cleaning.benchmarks import digest_of_tests
 from lengthwise.transforms.formats.files.listing import NoInputError
 from lengthwise.transforms.formats.files.sources import digest, list_sources
-from lengthwise.transforms.spec import Spec, anchored, needs_tensorflow_text, stored_spec
+from lengthwise.transforms.spec import Spec, anchored, stored_spec
 from lengthwise.transforms.tasks import checks
 from lengthwise.transforms.user_code import digest_of, read_code
 
@@ -44,8 +44,6 @@ class Runner:
     listener: monitor.Listener | None = None
     check: Callable[[Spec], None] = lambda spec: None
     """This refuses a spec whose files the workers cannot reach."""
-    spare_cores: Callable[[int], int] = lambda size: 0
-    """This many cores may tokenize so many bytes of input before the job starts."""
     scratch: str | None = None
     """If it is set, scratch files go here and not in the dataset's folder."""
 
@@ -59,25 +57,23 @@ def run_build(spec: Spec, runner: Runner) -> int:
     runner.check(spec)
     commit.check_ownership(spec.output)
     sources, code = list_sources(spec), read_code(spec)
-    size = sum(source.size for source in sources)
-    with head_start.HeadStart(spec, size, runner.spare_cores(size)) as early:
-        from lengthwise.pipeline.job import Job, check_extras
-        from lengthwise.pipeline.partition import partition
-        from lengthwise.transforms.manifests import with_media_columns
-        from lengthwise.transforms.probing import probe
 
-        check_extras(spec)
-        checks.check(spec := with_media_columns(spec, sources))
-        fields = probe(spec, sources, code)
+    from lengthwise.pipeline.job import Job, check_extras
+    from lengthwise.pipeline.partition import partition
+    from lengthwise.transforms.manifests import with_media_columns
+    from lengthwise.transforms.probing import probe
 
-        def make_job(workspace: Workspace) -> Job:
-            job = Job.for_build(spec, fields, code, workspace)
-            job.save(sources, partition(sources))
-            early.give(job)
-            return job
+    check_extras(spec)
+    checks.check(spec := with_media_columns(spec, sources))
+    fields = probe(spec, sources, code)
 
-        with commit.exclusive(spec.output):
-            return _run(spec.output, 0, runner, make_job)
+    def make_job(workspace: Workspace) -> Job:
+        job = Job.for_build(spec, fields, code, workspace)
+        job.save(sources, partition(sources))
+        return job
+
+    with commit.exclusive(spec.output):
+        return _run(spec.output, 0, runner, make_job)
 
 
 def run_refresh(root: str, options: RefreshOptions, runner: Runner) -> int | None:
@@ -127,7 +123,6 @@ def _run(root: str, after: int, runner: Runner, make_job: Callable[[Workspace], 
     except JobMayBeRunningError:
         raise  # Its files stay. The run that publishes next clears away any that are left.
     except BaseException as error:
-        head_start.stop(workspace)
         watcher.cancel()
         cause = _cause(error, workspace) if isinstance(error, Exception) else None
         commit.finalize_run(root, run)
@@ -141,13 +136,9 @@ def _run(root: str, after: int, runner: Runner, make_job: Callable[[Workspace], 
 
 
 def _submit(job: "Job", runner: Runner) -> None:
-    is_plain = runner.local and storage.is_local(job.workspace.scratch) and not job.code
-    is_lean = is_plain and lean_imports.is_allowed()
-    with lean_imports.hiding(lean_imports.OPTIONAL if is_lean else ()):
-        from lengthwise.pipeline.dag import Dag
-    needs_text = needs_tensorflow_text(job.spec)  # tf.Transform loads it wherever it is installed.
-    with lean_imports.hiding(["tensorflow_text"] if is_lean and not needs_text else ()):
-        runner.submit(Dag(job))
+    from lengthwise.pipeline.dag import Dag
+
+    runner.submit(Dag(job))
 
 
 def _cause(error: Exception, workspace: Workspace) -> Exception | None:

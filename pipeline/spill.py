@@ -1,6 +1,6 @@
 """A spill is a scratch file of small Arrow batches, which holds examples until they are sharded."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -8,15 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from lengthwise.dataset import storage
-from lengthwise.transforms import lists
+from lengthwise.transforms import lists, origins
 from lengthwise.transforms.arrays import Ints
 
-SPILL_BYTES = 12 << 20
-"""Most work items make less, so gathering a shard takes one read for each item of its group."""
-CHUNK_BYTES = 64 << 10
+CHUNK_BYTES = 256 << 10
 """Chunks are small enough that every shard of a bucket can have one from every spill."""
 
-_LONG_SPILL_BYTES = 8 * SPILL_BYTES
+_LONG_SPILL_BYTES = 96 << 20
 """Only a very long record makes more."""
 _ROW_BYTES, _FEATURE_BYTES = 18, 12
 """TFRecord and `tf.train.Example` add about this much to each row and each feature."""
@@ -33,6 +31,8 @@ class Spill(NamedTuple):
     schema: pa.Schema
     size: int
     """The examples will take about this many bytes in a shard."""
+    lines_before: int = 0
+    """Their origins' lines are too low by this."""
 
     @property
     def chunks(self) -> int:
@@ -41,7 +41,10 @@ class Spill(NamedTuple):
     def read(self, first: int, stop: int) -> list[pa.RecordBatch]:
         data = read_scratch(self.path, self.edges[first], self.edges[stop])
         messages = pa.ipc.MessageReader.open_stream(data)
-        return [pa.ipc.read_record_batch(message, self.schema) for message in messages]
+        chunks = [pa.ipc.read_record_batch(message, self.schema) for message in messages]
+        return (
+            [origins.further(c, self.lines_before) for c in chunks] if self.lines_before else chunks
+        )
 
 
 def read_scratch(path: str, start: int = 0, stop: int | None = None) -> pa.Buffer:
@@ -53,14 +56,15 @@ def read_scratch(path: str, start: int = 0, stop: int | None = None) -> pa.Buffe
 
 
 def spill(
-    batches: Sequence[tuple[pa.RecordBatch, Ints]],
+    table: pa.RecordBatch,
+    buckets: Ints,
     path: str,
     place: tuple[int, ...],
     random: np.random.Generator | None,
 ) -> Iterator[tuple[int, Spill]]:
     """Writes examples to one file, given their buckets, and yields each bucket's spill in it."""
-    table = pa.concat_batches([rows for rows, _ in batches]) if batches[1:] else batches[0][0]
-    buckets = np.concatenate([buckets for _, buckets in batches])
+    if not len(table):
+        return
     order = random.permutation(len(table)) if random else np.arange(len(table))
     buckets = buckets.astype(np.min_scalar_type(buckets.max(initial=0)))
     table = lists.reordered(table, order[np.argsort(buckets[order], kind="stable")])

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import apache_beam as beam
@@ -45,6 +45,10 @@ class Distribute(beam.PTransform):
 
     def expand(self, keyed: beam.PCollection) -> beam.PCollection:
         return keyed | "ByKey" >> beam.GroupByKey() | "Items" >> beam.FlatMapTuple(_items)
+
+
+def merged(collections: Sequence[beam.PCollection], name: str) -> beam.PCollection:
+    return collections | name >> beam.Flatten() if collections[1:] else collections[0]
 
 
 def _items(_: Any, items: Any) -> Any:

@@ -38,7 +38,7 @@ FORMATS = {
 }
 
 
-TOKENIZER_VERSION = 1
+TOKENIZER_VERSION = 2
 """Raise this if the same spec could give other tokens. A refresh then starts from nothing."""
 
 

@@ -1,10 +1,11 @@
 """While a job shuffles and packs examples, a hidden column says where each came from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lengthwise.transforms.arrays import Ints
 from lengthwise.transforms.formats.records import Records
@@ -28,6 +29,13 @@ def from_column(column: pa.Array) -> Any:
     )
 
 
+def further(examples: pa.RecordBatch, lines: int) -> pa.RecordBatch:
+    """Adds to the lines of the examples' origins."""
+    origins = from_column(examples[COLUMN]).copy()
+    origins["line"] += lines
+    return examples.set_column(examples.schema.get_field_index(COLUMN), COLUMN, to_column(origins))
+
+
 class OriginMaker:
     """It is called with each batch of one work item, in order."""
 
@@ -49,6 +57,12 @@ class OriginMaker:
         origins["line"], origins["nth"] = batch.line[records], nth[records]
         origins["start"], origins["length"] = starts_in_runs(records, lengths), lengths
         return to_column(origins)
+
+
+def example_ids(paths: Sequence[str], files: Ints, lines: Ints) -> pa.Array:
+    """Returns FILE:LINE for each example, given the index of its path."""
+    parts = pa.array(paths, pa.string()).take(files), pa.array(lines).cast(pa.string())
+    return pc.binary_join_element_wise(*parts, ":").cast(pa.large_binary())
 
 
 def starts_in_runs(owners: Ints, lengths: Ints) -> Ints:

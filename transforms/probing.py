@@ -179,7 +179,7 @@ def probe_records(
     """Does what `probe` does, from records in memory."""
     fields = with_masks(fields_of(spec), spec)
     batches = iter([from_dicts(records, "The input")])
-    (batch,) = chain.applied(chain.RECORD_STEPS, Context(spec, fields, code), batches)
+    (batch,) = chain.Chain(chain.RECORD_STEPS, Context(spec, fields, code))(batches)
     if not batch.dicts:
         raise InputError("The steps leave out Build's `example`, so give one that they keep.")
     if _has_chat_pairs(spec, fields, [field_values(batch, inputs_of(fields))]):

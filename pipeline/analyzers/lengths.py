@@ -24,11 +24,10 @@ class PlanShapes(Stage):
         super().__init__(job)
         self._fields = tuple(field.name for field in job.fields if field.is_sequence)
 
-    def analyze(self, lengths: tf.Tensor, part: tf.Tensor) -> tf.Tensor:
-        (shapes,) = tft.experimental.ptransform_analyzer(
+    def analyze(self, part: tf.Tensor, lengths: tf.Tensor) -> None:
+        tft.experimental.ptransform_analyzer(
             [part, lengths], self, [tf.int64], [[None, len(self._fields)]], name="lengths"
         )
-        return shapes
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
         parts = AsDict(
@@ -71,5 +70,5 @@ class PlanShapes(Stage):
         return LengthResult(plan, stored, parts)
 
     def _shapes(self, result: LengthResult) -> Any:
-        # With no plan the build fails, once the second pass has found out why.
+        # With no plan the build fails, once making the examples has found out why.
         return np.array(result.plan.shapes if result.plan else [[1] * len(self._fields)], np.int64)

@@ -23,7 +23,9 @@ from lengthwise.pipeline.analyzers import counts
 from lengthwise.pipeline.analyzers.counts import CountsFile
 from lengthwise.pipeline.job import InitialVocabulary, Job
 from lengthwise.pipeline.stage import Distribute, Stage, monitored
-from lengthwise.transforms.catalog import FROM_FILE
+from lengthwise.transforms import lists
+from lengthwise.transforms.catalog import traits_of
+from lengthwise.transforms.tensors import substrings
 from lengthwise.transforms.tokenizers import ranking
 from lengthwise.transforms.tokenizers.tokenizer import ExtendedVocabulary
 from lengthwise.transforms.tokenizers.vocabularies import tokenizer_for
@@ -51,37 +53,31 @@ class CountTokens(Stage):
         super().__init__(job)
         self.initial, self._name = initial, initial.vocabulary.name
         self._tokenizer = tokenizer_for(initial.vocabulary, job.spec, job.fields)
-        self._graph_file = self._tokenizer.graph_file
 
-    def analyze(self, tokens: tf.Tensor, weights: tf.Tensor, part: tf.Tensor) -> tf.Tensor | str:
-        """Returns the vocabulary's path, given each batch's tokens and how often each occurs."""
-        slices = tf.strings.to_hash_bucket_fast(tokens, counts.SLICES)
-        # The tokens leave the graph as one string and their sizes, to save a Python object each.
-        text, sizes = tf.strings.reduce_join(tokens, keepdims=True), tf.strings.length(tokens)
-        return self.analyze_tensors(part, text, sizes, weights, slices)
+    def analyze(
+        self, part: tf.Tensor, words: tf.Tensor, splits: tf.Tensor, weights: tf.Tensor
+    ) -> None:
+        """Takes a batch's words as one string, and how often each occurs.
 
-    def analyze_tensors(self, *tensors: tf.Tensor) -> tf.Tensor | str:
-        """Takes a batch's part, and then either its ids and their counts or its joined tokens."""
-        frozen, name = self.initial.vocabulary.frozen, self._name
-        (file,) = tft.experimental.ptransform_analyzer(
-            list(tensors),
+        A tokenizer that is given has no words, and a weight for each of its ids.
+        """
+        slices = tf.strings.to_hash_bucket_fast(substrings(words, splits), counts.SLICES)
+        tft.experimental.ptransform_analyzer(
+            [part, words, splits, weights, slices],
             self,
-            output_dtypes=[tf.string],
-            output_shapes=[[]],
-            output_asset_default_values=None if frozen else [b"\n"],
-            name=f"vocabulary_{name}",
+            [tf.int64],
+            [[]],
+            name=f"vocabulary_{self._name}",
         )
-        tft.annotate_asset(name, name)
-        return self.job.asset_path(self._graph_file) if frozen else file
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
-        counts_ids = self.initial.vocabulary.tokenizer == FROM_FILE
-        parts = AsDict(
-            batches
-            | "Spill" >> beam.MapTuple(self._spill_ids if counts_ids else self._spill)
-            | "ByPart" >> beam.GroupByKey()
-            | "AddUpPart" >> beam.MapTuple(self._add_up_ids if counts_ids else self._add_up_part)
-        )
+        if traits_of(self.initial.vocabulary).learnable:
+            spills = batches | "Spill" >> beam.MapTuple(self._spill) | "ByPart" >> beam.GroupByKey()
+            parts = AsDict(spills | "AddUpPart" >> beam.MapTuple(self._add_up_part))
+        else:
+            weights = batches | "Weights" >> beam.Map(lambda batch: (int(batch[0][0]), batch[3]))
+            totals = weights | "ByPart" >> beam.CombinePerKey(_added)
+            parts = AsDict(totals | "NameIds" >> beam.MapTuple(self._name_ids))
         once = batches.pipeline | "Once" >> beam.Impulse()
         ranges = (
             once
@@ -90,27 +86,15 @@ class CountTokens(Stage):
             | "AddUpRange" >> beam.MapTuple(self._add_up_range)
         )
         self.result = once | "Select" >> beam.Map(self._select, parts, AsList(ranges))
-        return self.result | "File" >> beam.Map(lambda result: result.file)
+        return self.result | "Size" >> beam.Map(lambda result: np.int64(result.vocabulary.size))
 
     @monitored
     def _spill(
-        self, part: Any, text: Any, sizes: Any, weights: Any, slices: Any
+        self, part: Any, words: Any, splits: Any, weights: Any, slices: Any
     ) -> tuple[int, Any]:
-        offsets = np.append(0, sizes.cumsum(dtype=np.int64))
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text[0])]
-        tokens = pa.Array.from_buffers(pa.large_binary(), len(sizes), buffers)
-        return self._keep(
-            part, counts.encode(counts.sliced(tokens, weights, slices), compress=False)
-        )
-
-    @monitored
-    def _spill_ids(self, part: Any, ids: Any, weights: Any) -> tuple[int, Any]:
-        self._by_id()  # The workers have time for this now, and none when the pass has ended.
-        return self._keep(part, np.stack([ids, weights]).astype("<u4").tobytes())
-
-    def _keep(self, part: Any, data: bytes | memoryview) -> tuple[int, CountsFile]:
+        batches = counts.sliced(lists.binary(words[0], splits), weights, slices)
         path = self.workspace.temporary("counts", uuid.uuid4().hex)
-        storage.write(path, data)
+        storage.write(path, data := counts.encode(batches, compress=False))
         return int(part[0]), CountsFile(path, len(data))
 
     @monitored
@@ -118,18 +102,11 @@ class CountTokens(Stage):
         return self._store(part, counts.merge(sorted(spills), range(counts.SLICES)))
 
     @monitored
-    def _add_up_ids(self, part: int, spills: Iterable[CountsFile]) -> tuple[int, StoredFile]:
-        tokens, slices = self._by_id()
-        totals = np.zeros(len(tokens), np.int64)
-        for data in storage.thread_map(storage.read, [spill.path for spill in spills]):
-            ids, weights = np.frombuffer(data, "<u4").reshape(2, -1)
-            totals[ids] += weights
+    def _name_ids(self, part: int, totals: Any) -> tuple[int, StoredFile]:
+        with _LOADING:
+            tokens, slices = _by_id(self.initial.vocabulary, self.job.asset_path(self._name))
         seen = np.flatnonzero(totals)
         return self._store(part, counts.sliced(tokens.take(seen), totals[seen], slices[seen]))
-
-    def _by_id(self) -> tuple[pa.Array, Any]:
-        with _LOADING:
-            return _by_id(self.initial.vocabulary, self.job.asset_path(self._name))
 
     def _store(self, part: int, batches: Iterable[pa.RecordBatch]) -> tuple[int, StoredFile]:
         data = counts.encode(batches, compress=True)
@@ -196,12 +173,12 @@ class CountTokens(Stage):
                 "coverage": _coverage(counts_of_counts),
             }
         )
-        folder = self.workspace.temporary("vocabularies")
-        files = {self._name: chosen.file, **chosen.assets}
-        for name, data in files.items():
-            storage.write(storage.join(folder, name), data)
-        file, *assets = (storage.join(folder, name) for name in (self._graph_file, *files))
-        return VocabularyResult(vocabulary, file, assets, parts, chosen.added, chosen.revived)
+        folder = self.job.asset_path()
+        if not vocabulary.frozen:
+            folder = self.workspace.temporary("vocabularies", self._name)
+            for name, data in {self._name: chosen.file, **chosen.assets}.items():
+                storage.write(storage.join(folder, name), data)
+        return VocabularyResult(vocabulary, folder, parts, chosen.added, chosen.revived)
 
     def _candidates(self, totals: pa.Table) -> pa.Table:
         if self.initial.vocabulary.frozen:
@@ -218,6 +195,10 @@ class CountTokens(Stage):
         if initial.vocabulary.frozen:
             return ExtendedVocabulary(file, 0)
         return tokenizer.extend_vocabulary(candidates, file)
+
+
+def _added(weights: Iterable[Any]) -> Any:
+    return sum(weights)
 
 
 @lru_cache(maxsize=1)

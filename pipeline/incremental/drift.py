@@ -38,7 +38,7 @@ def measure(before: Version, now: Version, job: Job, analysis: AnalysisResult) -
         bytes_analyzed=sum(
             part.size for _, part in pending.parts() if part.key in pending.unanalyzed
         ),
-        bytes_rewritten=sum(g.size for g in pending.groups if g.key in analysis.to_write),
+        bytes_rewritten=sum(g.size for g in pending.groups if g.key in job.written(analysis)),
         examples_added=(new - old).total(),
         examples_removed=(old - new).total(),
         new_tokens={result.vocabulary.name: result.added for result in analysis.vocabularies},

@@ -26,7 +26,7 @@ from lengthwise.transforms.fields.field import stored_fields
 from lengthwise.transforms.formats.files.sources import Source
 from lengthwise.transforms.model_kinds import with_model
 from lengthwise.transforms.planning.buckets.planner import Planner
-from lengthwise.transforms.rows import token_types
+from lengthwise.transforms.rows.packing import token_types
 from lengthwise.transforms.spec import Spec, finds_duplicates, stored_spec
 from lengthwise.transforms.tasks import checks
 from lengthwise.transforms.tasks.chat import with_settings

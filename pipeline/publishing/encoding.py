@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lengthwise.dataset import framing
-from lengthwise.transforms.formats.content.lines import slices
+from lengthwise.transforms.lists import binary, offsets_of, spans
 
 Integers = npt.NDArray[np.integer]
 
@@ -39,17 +39,6 @@ def encode(columns: Mapping[str, pa.Array]) -> pa.Array:
         entries += [_by_size(partial(_entry_head, name.encode(), kind), values), values]
     blank = pa.scalar(bytes(framing.FOOTER.size), pa.large_binary())
     return _with_checksums(_join(_by_size(_record_head, *entries), *entries, blank))
-
-
-def binary(data: bytes | npt.NDArray[np.generic] | pa.Buffer, offsets: Integers) -> pa.Array:
-    """Returns the array whose value `i` is `data[offsets[i] : offsets[i + 1]]`."""
-    buffers = [None, pa.py_buffer(np.asarray(offsets, np.int64)), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
-
-
-def offsets_of(array: pa.Array) -> npt.NDArray[np.int64]:
-    """Returns the offsets of a `large_binary` array's values in its data buffer."""
-    return np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, array.offset * 8)
 
 
 def _feature(column: pa.Array) -> tuple[int, pa.Array]:
@@ -132,7 +121,7 @@ def _with_checksums(records: pa.Array) -> pa.Array:
     data, edges = np.frombuffer(records.buffers()[2], np.uint8), offsets_of(records)
     starts, footers = edges[:-1] + framing.HEADER.size, edges[1:] - framing.FOOTER.size
     if len(data) < len(records) * _LONG_RECORD_BYTES:
-        items = slices(data, starts, footers).to_numpy(zero_copy_only=False)
+        items = spans(data, starts, footers).to_numpy(zero_copy_only=False)
     else:
         items = [data[a:b] for a, b in zip(starts.tolist(), footers.tolist(), strict=True)]
     crc = np.fromiter(map(google_crc32c.value, items), np.uint32, len(records))

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, PositiveInt
 from lengthwise.dataset.errors import InputError
 from lengthwise.pipeline.launcher import Runner
 from lengthwise.pipeline.monitor import Listener
-from lengthwise.pipeline.runners import cores, dataflow, flink
+from lengthwise.pipeline.runners import dataflow, flink
 from lengthwise.pipeline.runners.beam_args import peek
 from lengthwise.transforms.planning.buckets.options import option
 
@@ -57,11 +57,7 @@ def set_up(
     elif name == "flink":
         runner = flink.set_up(master, beam_args, workers, listener)
     elif name == "direct":
-        # Beam's own options can put the workers in other processes.
-        spare = partial(cores.spare, 1 if beam_args else workers)
-        runner = Runner(
-            partial(_run_locally, beam_args, workers), True, listener, spare_cores=spare
-        )
+        runner = Runner(partial(_run_locally, beam_args, workers), True, listener)
     else:
         runner = Runner(partial(_run_on_other_runner, beam_args), local=False)
     return replace(runner, scratch=options.scratch)

@@ -14,9 +14,3 @@ def available() -> int:
 
 def needs_processes(workers: int, size: int) -> bool:
     return workers > THREADS and size >= BYTES_FOR_PROCESSES
-
-
-def spare(workers: int | None, size: int) -> int:
-    """Returns how many cores have nothing to do while the launcher starts a job of this size."""
-    workers = workers or available()
-    return 0 if needs_processes(workers, size) else workers - 1

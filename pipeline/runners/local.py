@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from lengthwise.pipeline import head_start, internals, text_graph
+from lengthwise.pipeline import internals
 from lengthwise.pipeline.dag import Dag
 from lengthwise.pipeline.runners import cores, processes
 from lengthwise.pipeline.runners.submit import pipeline_of
@@ -33,14 +33,11 @@ def run(beam_args: Sequence[str], workers: int | None, dag: Dag) -> None:
     if mode == "in_memory" and cores.needs_processes(workers, size):
         use_processes, workers = True, min(workers, size // _BYTES_PER_WORKER)
     direct.direct_num_workers = workers
-    if head_start.is_running(dag.job.workspace):
-        text_graph.make_early(dag.job)
     hosts = processes.started(workers, dag.job.workspace) if use_processes else nullcontext()
     with hosts as environment, nullcontext() if use_processes else internals.quick_local_runner():
         runner = FnApiRunner(environment)
         try:
-            with internals.late_copies(runner, has_second_phase=dag.job.has_second_phase):
-                pipeline_of(dag, runner, options).run()
+            pipeline_of(dag, runner, options).run()
         except RuntimeError as error:
             if str(error).startswith("KeyboardInterrupt"):  # A lone worker runs in this thread.
                 raise KeyboardInterrupt from None

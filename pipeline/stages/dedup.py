@@ -8,7 +8,9 @@ share, and to compare the sketches of those records.
 An old part is processed again only if its duplicates have changed.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -23,7 +25,7 @@ from lengthwise.pipeline.duplicates import comparing, tables, verdicts
 from lengthwise.pipeline.partition import grouped
 from lengthwise.pipeline.stage import Distribute, Stage, monitored
 from lengthwise.pipeline.stages.read import ListWork
-from lengthwise.pipeline.work import WorkItem
+from lengthwise.pipeline.work import Reading, Task, WorkItem
 from lengthwise.transforms.arrays import Ints
 
 BYTES_PER_RANGE = 64 << 20
@@ -83,7 +85,7 @@ class FindDuplicates(Stage):
         stored = AsDict(
             start
             | "ListParts" >> new
-            | ListWork(job, "Dedup")
+            | ListWork(job, "Dedup", surveys=True)
             | "Fingerprint" >> beam.FlatMap(self._fingerprint)
             | "ByPart" >> beam.GroupByKey()
             | "Store" >> beam.MapTuple(self._store)
@@ -115,29 +117,31 @@ class FindDuplicates(Stage):
         )
 
     @monitored
-    def _fingerprint(self, item: WorkItem) -> Iterator[tuple[int, _Chunk]]:
-        job, first, chunks = self.job, 0, list[_Chunk]()
-        held = {kind: bytearray() for kind in tables.kinds_of(job.spec)}
+    def _fingerprint(self, task: Task) -> Iterator[tuple[int, _Chunk]]:
+        job, seen, chunks = self.job, Counter[str](), list[tuple[int, _Chunk]]()
+        context, kinds = job.context, tables.kinds_of(job.spec)
+        held = {(item.name, kind): bytearray() for item in task for kind in kinds}
 
-        def flush(kind: str) -> None:
+        def flush(item: WorkItem, kind: str) -> None:
             path = self.workspace.temporary("fingerprints", f"{item.name}-{len(chunks)}")
-            storage.write(path, data := bytes(held[kind]))
-            chunks.append(_Chunk(kind, (item.span[0], len(chunks)), path, len(data)))
-            held[kind].clear()
+            storage.write(path, data := bytes(held[item.name, kind]))
+            chunks.append((item.part, _Chunk(kind, (item.span[0], len(chunks)), path, len(data))))
+            held[item.name, kind].clear()
 
-        context = job.context
-        for batch in item.chosen(job):
-            for kind in held:
-                for rows in tables.rows_of(kind, batch, context, first, item.source_numbers):
+        reading = Reading(task, job, lambda n: monitor.progress(self.workspace, "Dedup", done=n))
+        for item, batch in reading.chosen():
+            for kind in kinds:
+                for rows in tables.rows_of(
+                    kind, batch, context, seen[item.name], item.source_numbers
+                ):
                     rows["item"] = item.span[0]
-                    held[kind] += rows.tobytes()
-                    if len(held[kind]) >= tables.MAX_BYTES[kind]:
-                        flush(kind)
-            first += len(batch.line)
-            monitor.progress(self.workspace, "Dedup", done=batch.size)
-        for kind in held:
-            flush(kind)
-        yield from ((item.part, chunk) for chunk in chunks)
+                    held[item.name, kind] += rows.tobytes()
+                    if len(held[item.name, kind]) >= tables.MAX_BYTES[kind]:
+                        flush(item, kind)
+            seen[item.name] += len(batch.line)
+        for item, kind in product(task, kinds):
+            flush(item, kind)
+        yield from chunks
 
     @monitored
     def _store(self, part: int, unsorted: Iterable[_Chunk]) -> tuple[int, list[StoredFile]]:

@@ -1,42 +1,67 @@
 """This stage checks the results of each group that was read, and stores its index and rejects."""
 
+import pickle
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import apache_beam as beam
+import orjson
+from apache_beam.pvalue import AsSingleton
 
 from lengthwise.dataset import storage
-from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.manifest import Part, ShardGroup
 from lengthwise.dataset.stats import RecordStats
 from lengthwise.dataset.stored import StoredFile
 from lengthwise.pipeline import index
+from lengthwise.pipeline.analysis_result import AnalysisResult
 from lengthwise.pipeline.coverage import tiles
 from lengthwise.pipeline.index import Inputs
 from lengthwise.pipeline.stage import Stage, monitored
-from lengthwise.pipeline.work import ReadResult, in_input_order
+from lengthwise.pipeline.work import (
+    ReadResult,
+    WriteResult,
+    changed_unseen,
+    in_input_order,
+    place_of,
+)
 
 
 class FinishGroups(Stage):
-    """Takes both passes' results and the shards, by group, and outputs `ShardGroup`s by key."""
+    """Takes the analysis, and the shards and results by group. Outputs `ShardGroup`s by key."""
 
     def expand(self, inputs: Any) -> beam.PCollection:
-        return inputs | "ByGroup" >> beam.CoGroupByKey() | "Finish" >> beam.MapTuple(self._finish)
+        analysis, *by_group = inputs
+        finish = beam.MapTuple(self._finish, AsSingleton(analysis | "Lines" >> beam.Map(_lines)))
+        return by_group | "ByGroup" >> beam.CoGroupByKey() | "Finish" >> finish
 
     @monitored
-    def _finish(self, key: int, joined: Sequence[Iterable[Any]]) -> tuple[int, ShardGroup]:
+    def _finish(
+        self, key: int, joined: Sequence[Iterable[Any]], before: Mapping[Any, int] = {}
+    ) -> tuple[int, ShardGroup]:
+        def results(kind: type[Any]) -> list[Any]:
+            every = (each for some in joined[1:] for each in some if isinstance(each, kind))
+            return [
+                result._replace(stats=result.stats.further(before.get(place_of(result), 0)))
+                for result in in_input_order(every)
+            ]
+
         (group,) = (group for group in self.job.pending.groups if group.key == key)
-        counted, applied = in_input_order(joined[0]), in_input_order(joined[1])
+        read, applied = results(ReadResult), results(WriteResult)
         if self.job.spec.analyze_only:
-            stats = RecordStats.sum(result.stats for result in applied or counted)
+            stats = RecordStats.sum(result.stats for result in applied or read)
             return key, group.model_copy(update={"stats": stats})
         inputs, store = self.job.inputs(group), self.workspace.store
         for part in group.parts:
-            of_part = ([r for r in results if r.part == part.key] for results in (counted, applied))
+            of_part = ([r for r in each if r.part == part.key] for each in (read, applied))
             inputs[part.key] = _checked(part, inputs[part.key], *of_part)
-        written = sorted(joined[2], key=lambda pair: pair[0].path)
-        rejects = b"".join(storage.read(path) for result in applied for path in result.rejects)
+        written = sorted(joined[0], key=lambda pair: pair[0].path)
+        rejects = b"".join(
+            orjson.dumps(reject.further(before.get(place_of(result), 0))) + b"\n"
+            for result in applied
+            for path in result.rejects
+            for reject in pickle.loads(storage.read(path))
+        )
         rejects_name = f"{group.split}-{key:04d}-rejects.jsonl"
         spec = self.job.spec
         changes = {
@@ -61,14 +86,17 @@ class FinishGroups(Stage):
         return self.workspace.store(name, b"".join(data)) if data else None
 
 
+def _lines(analysis: AnalysisResult) -> Mapping[tuple[int, int], int]:
+    return analysis.lines_before
+
+
 def _checked(
-    part: Part, inputs: Inputs, counted: Sequence[ReadResult], applied: Sequence[ReadResult]
+    part: Part, inputs: Inputs, read: Sequence[ReadResult], applied: Sequence[WriteResult]
 ) -> Inputs:
-    """Checks that both passes read the same, whole part. Returns its inputs with their counts."""
+    """Checks that the whole part was read as it was counted, and returns its inputs."""
     sources = inputs.sources
     whole = part.pieces or (0, max(len(sources), sources[0].pieces))
-    passes = applied, counted or applied
-    if not all(tiles((result.span for result in results), whole) for results in passes):
+    if not (tiles((r.span for r in read), whole) and tiles((r.span for r in applied), whole)):
         raise RuntimeError(f"Some of {sources[0].path} was left unread, or was read twice.")
 
     def by_source(counts: Iterable[Mapping[str, int]]) -> list[int]:
@@ -77,14 +105,9 @@ def _checked(
             totals.update(by_file)
         return [totals[source.path] for source in sources]
 
-    before = by_source(r.checksums for r in counted) if counted else inputs.checksums
-    checksums = by_source(r.checksums for r in applied)
-    for source, old, new in zip(sources, before, checksums, strict=False):
+    checksums = by_source(r.checksums for r in read)
+    for source, old, new in zip(sources, inputs.checksums, checksums, strict=False):
         if old != new:
-            raise InputError(
-                f"{' or '.join(file.path for file in source.files)} has changed since it was "
-                "counted, though its size and time have not, so nothing was published; `touch` "
-                "it, and run again. A --filter or a --map whose result varies has the same effect."
-            )
+            raise changed_unseen(source)
     examples, tokens = by_source(r.examples for r in applied), by_source(r.tokens for r in applied)
     return Inputs(sources, examples, checksums, tokens)

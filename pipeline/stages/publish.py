@@ -21,12 +21,12 @@ from lengthwise.pipeline.incremental import drift
 from lengthwise.pipeline.publishing import commit
 from lengthwise.pipeline.report.page import report_files
 from lengthwise.pipeline.stage import Stage, monitored
-from lengthwise.pipeline.text_graph import graph_files
+from lengthwise.pipeline.stages.graph import graph_files
 from lengthwise.transforms import overlong
 from lengthwise.transforms.catalog import TOKENIZER_VERSION
 from lengthwise.transforms.planning.buckets.histogram import Histogram
 from lengthwise.transforms.rejects import check_rejects, nothing_usable
-from lengthwise.transforms.rows import schema_of
+from lengthwise.transforms.rows.packing import schema_of
 from lengthwise.transforms.spec import holdouts_of, stored_spec
 from lengthwise.transforms.steps import chain
 from lengthwise.transforms.user_code import digest_of
@@ -46,7 +46,7 @@ class Publish(Stage):
             commit.finalize_run(root, run)
             return commit.number_of(run)
         commit.check_not_overtaken(root, run)
-        if not analysis.to_write <= finished.keys():
+        if not job.written(analysis) <= finished.keys():
             raise RuntimeError("A group was left unwritten, so nothing was published.")
         groups = tuple(finished.get(group.key, group) for group in job.pending.groups)
         train = RecordStats.sum(group.stats for group in groups if group.split == TRAIN)
@@ -56,7 +56,7 @@ class Publish(Stage):
         plan = _without_undecodable(plan, train)
         vocabularies = tuple(result.vocabulary for result in analysis.vocabularies)
         max_segments = max_segments_of(plan, groups, job.spec.max_per_row)
-        files = graph_files(job, analysis.graph, vocabularies, plan)
+        files = graph_files(job, analysis.known)
         earlier = job.refresh and layout.open_version(root, job.refresh.since)
         if earlier:
             files |= drift.id_maps(earlier, files, job)
@@ -91,7 +91,7 @@ class Publish(Stage):
 
 
 def _without_undecodable(plan: Plan, train: RecordStats) -> Plan:
-    """Takes the sounds that only the second pass found to be damaged out of the plan's counts."""
+    """Takes the sounds that only decoding found to be damaged out of the plan's counts."""
     count, tokens = train.dropped.get(UNDECODABLE, 0), (train.lost_tokens or {}).get(UNDECODABLE, 0)
     examples = tuple(train.examples.get(bucket, 0) for bucket in range(len(plan.shapes)))
     if not count or sum(examples) + count != sum(plan.examples):
@@ -127,6 +127,6 @@ def _check(manifest: Manifest) -> None:
     planned = {bucket: count for bucket, count in enumerate(plan.examples) if count}
     if train.examples != planned or sum(train.tokens.values()) != plan.real_tokens:
         raise InputError(
-            "The input changed between the two passes, though no file's size or time shows it; "
+            "The input has changed since it was counted, though no file's size or time shows it; "
             "nothing was published."
         )

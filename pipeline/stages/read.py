@@ -1,62 +1,82 @@
-"""This stage lists the work items of a pass, and distributes them over the workers."""
+"""The tasks of a pass are listed, and distributed over the workers."""
 
+import pickle
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
 
 from lengthwise.dataset import storage
+from lengthwise.dataset.schema import TRAIN
 from lengthwise.pipeline import monitor
 from lengthwise.pipeline.job import Job
 from lengthwise.pipeline.stage import Distribute, Stage, monitored
-from lengthwise.pipeline.work import list_work, located, survey_name
+from lengthwise.pipeline.work import Task, list_work, with_pieces
 from lengthwise.transforms.formats import reading
-from lengthwise.transforms.formats.files.sources import Source
+from lengthwise.transforms.formats.files.sources import Source, digest
 
 
 class ListWork(Stage):
-    """Takes one set of parts' keys, and distributes the parts' work items over the workers.
+    """Takes one set of parts' keys, and distributes the tasks that read them over the workers.
 
-    The lines of each piece of a large source are counted first, so that records know their line.
-    A later pass finds the counts in scratch files.
+    The pieces of a large source are surveyed first if its format needs that, or with `surveys`,
+    for a pass that must know each record's line while it reads. A later pass reuses the surveys.
     """
 
-    def __init__(self, job: Job, name: str, readings: int = 1) -> None:
+    def __init__(self, job: Job, name: str, *, surveys: bool) -> None:
         super().__init__(job)
-        self._name, self._readings = name, readings
+        self._name, self._surveys = name, surveys
 
     def expand(self, keys: beam.PCollection) -> beam.PCollection:
-        listing = beam.FlatMap(self._list).with_outputs("pieces", "large", main="small")
-        listed = keys | "List" >> listing
-        if self.job.saved_by_launcher and not self.job.pending.has_large_files:
-            return listed.small | "Work" >> Distribute()  # Even an idle stage takes time to start.
+        listing = beam.FlatMap(self._list).with_outputs("pieces", "large", main="ready")
+        listed, job = keys | "List" >> listing, self.job
+        if job.saved_by_launcher and not job.pending.may_need_surveys(
+            self._surveys or bool(job.refresh)
+        ):
+            return listed.ready | "Work" >> Distribute()  # Even an idle stage takes time to start.
         surveys = listed.pieces | "Pieces" >> Distribute() | "Survey" >> beam.Map(self._survey)
-        pieces = (
+        located = (
             (listed.large, surveys)
             | "BySource" >> beam.CoGroupByKey()
             | "Locate" >> beam.FlatMapTuple(self._locate)
         )
-        return (listed.small, pieces) | "AllWork" >> beam.Flatten() | "Work" >> Distribute()
+        return (listed.ready, located) | "AllWork" >> beam.Flatten() | "Work" >> Distribute()
 
     @monitored
     def _list(self, keys: frozenset[int]) -> Iterator[Any]:
-        size = sum(part.size for _, part in self.job.pending.parts() if part.key in keys)
-        monitor.progress(self.workspace, self._name, total=self._readings * size)
-        small, large = list_work(self.job, keys)
-        yield from (((item.part, item.span), item) for item in small)
+        tasks, large = list_work(self.job, keys), defaultdict[Source, list[Task]](list)
+        monitor.progress(self.workspace, self._name, total=sum(task[0].size for task in tasks))
+        for task in tasks:
+            if task[0].is_piece:
+                large[task[0].sources[0]._replace(split=TRAIN)].append(task)
+            else:
+                yield _keyed(task)
         surveyed = set(storage.names(self.workspace.temporary("surveys"))) if large else set()
-        for number, (source, items) in enumerate(large.items()):
-            yield beam.TaggedOutput("large", (number, (source, items)))
-            for index in range(0 if survey_name(source) in surveyed else source.pieces):
-                yield beam.TaggedOutput("pieces", ((number, index), (number, source, index)))
+        for source, own in large.items():
+            # Sums can tell a piece's first line only if all the pieces before it are read too.
+            by_split = Counter(item.split for task in own for item in task)
+            is_whole = set(by_split.values()) == {source.pieces}
+            if is_whole and not (self._surveys or reading.needs_survey(source)):
+                yield from map(_keyed, own)
+                continue
+            yield beam.TaggedOutput("large", (name := digest([source]), own))
+            for index in range(0 if name in surveyed else source.pieces):
+                yield beam.TaggedOutput("pieces", ((name, index), (name, source, index)))
 
     @monitored
-    def _survey(self, piece: tuple[int, Source, int]) -> tuple[int, tuple[int, Any]]:
-        number, source, index = piece
-        return number, (index, reading.survey(source, index))
+    def _survey(self, piece: tuple[str, Source, int]) -> tuple[str, tuple[int, Any]]:
+        name, source, index = piece
+        return name, (index, reading.survey(source, index))
 
     @monitored
-    def _locate(self, _: int, joined: tuple[Any, Any]) -> Iterator[Any]:
-        ((source, items),), surveys = joined[0], dict(joined[1])
-        for item in located(self.job, source, items, surveys):
-            yield (item.part, item.span), item
+    def _locate(self, name: str, joined: tuple[Any, Any]) -> Iterator[Any]:
+        (tasks,), surveys = joined[0], [survey for _, survey in sorted(joined[1])]
+        path = self.workspace.temporary("surveys", name)
+        if surveys:
+            storage.write(path, pickle.dumps(surveys))
+        return map(_keyed, with_pieces(tasks, surveys or pickle.loads(storage.read(path))))
+
+
+def _keyed(task: Task) -> tuple[str, Task]:
+    return task[0].name, task

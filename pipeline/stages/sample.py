@@ -1,17 +1,14 @@
 """`--sample N` reads a few records at each of several evenly spaced places in the corpus."""
 
 import bisect
-from collections.abc import Iterator
-from dataclasses import replace
 from itertools import accumulate
 
 from lengthwise.dataset.schema import TRAIN
 from lengthwise.pipeline.job import Job
 from lengthwise.pipeline.work import WorkItem
 from lengthwise.transforms.formats import reading
-from lengthwise.transforms.formats.content.pieces import Piece, Span, whole
+from lengthwise.transforms.formats.content.pieces import Piece, whole
 from lengthwise.transforms.formats.files.sources import Source
-from lengthwise.transforms.formats.records import Records
 
 PLACES = 16
 
@@ -25,7 +22,7 @@ def sample_items(job: Job) -> list[WorkItem]:
             sources = inputs[part.key].sources
             pieces = sources[0].pieces
             for index in range(*(part.pieces or (pieces,))):
-                candidates.append(WorkItem(group.key, part.key, (index, index + 1), None, sources))
+                candidates.append(WorkItem(group.key, part.key, (index, index + 1), sources))
                 sizes.append(max(1, part.size if pieces == 1 else sources[0].size // pieces))
     ends, places = list(accumulate(sizes)), min(PLACES, wanted)
     items: dict[object, WorkItem] = {}
@@ -38,32 +35,11 @@ def sample_items(job: Job) -> list[WorkItem]:
     return list(items.values())
 
 
-def head(batches: Iterator[Records], item: WorkItem) -> Iterator[Records]:
-    limit, piece = item.limit, item.piece
-    # A sample does not count the lines before its place, so its line numbers start there.
-    uncounted = piece and piece.index and piece.first_line == 1
-    place = f" from byte {piece.span().start}" if piece and uncounted else ""
-    for batch in batches:
-        fraction = min(1.0, limit / max(1, len(batch.line)))
-        rejects = batch.rejects[: int(len(batch.rejects) * fraction)]
-        yield replace(
-            batch,
-            columns=batch.columns[:limit],
-            file=batch.file[:limit],
-            line=batch.line[:limit],
-            rejects=[replace(reject, file=reject.file + place) for reject in rejects],
-        )
-        if (limit := limit - len(batch.line)) <= 0:
-            return
-
-
 def _piece_or_start(source: Source, index: int) -> Piece:
     """Returns piece `index` if it can be found without reading all before it, or else the start."""
     if source.format == "parquet":
         return reading.locate(source, [()] * source.pieces)[index]
-    if source.format not in ("text", "jsonl") or not index:
-        return whole(source)
-    (before,), (current,) = (reading.survey(source, at) for at in (index - 1, index))
-    if not (before.lines and current.lines):
-        return whole(source)
-    return Piece(source, index, current.end - before.end, spans=(Span(before.end, current.end),))
+    piece = (
+        None if reading.needs_survey(source) else reading.reader(source.format).cut(source, index)
+    )
+    return piece if piece and piece.size else whole(source)

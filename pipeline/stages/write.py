@@ -1,6 +1,7 @@
 """This stage gathers each bucket's spills into shards, shuffles or packs them, and encodes them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -18,13 +19,12 @@ from lengthwise.dataset.plan import Plan
 from lengthwise.pipeline import monitor
 from lengthwise.pipeline.partition import grouped
 from lengthwise.pipeline.publishing import encoding
-from lengthwise.pipeline.spill import spill
-from lengthwise.pipeline.spill_in_place import AnySpill
-from lengthwise.pipeline.stage import Distribute, Stage, monitored
-from lengthwise.transforms import lists
-from lengthwise.transforms.fields.field import with_example_id
+from lengthwise.pipeline.spill import Spill, spill
+from lengthwise.pipeline.stage import Distribute, Stage, merged, monitored
+from lengthwise.transforms import lists, origins
+from lengthwise.transforms.fields.field import EXAMPLE_ID, with_example_id
 from lengthwise.transforms.planning.balance import classes_of
-from lengthwise.transforms.rows import packed, row_squares, token_types, without_origins
+from lengthwise.transforms.rows.packing import packed, row_squares, token_types, without_origins
 
 SHARD_BYTES = 32 << 20
 BLOCK_BYTES = 4 << 10
@@ -37,7 +37,7 @@ Packed rows have few of those."""
 _EXAMPLES = "/examples"
 """This column counts the examples that start in a packed row. No field can have its name."""
 
-ChunkRange = tuple[AnySpill, int, int]
+ChunkRange = tuple[Spill, int, int]
 """This holds a spill, the first of some of its chunks, and the one after the last."""
 
 
@@ -64,25 +64,27 @@ class Write(Stage):
     """
 
     def expand(self, inputs: Any) -> beam.PCollection:
-        analysis, spills = inputs
-        plans = self._gathered(spills, "")
+        analysis, *spills = inputs
+        lines = AsSingleton(analysis | "Lines" >> beam.Map(lambda result: result.lines_before))
+        plans = self._gathered(merged(spills, "Spills"), "", lines)
         if self.job.spec.balance:
             plan = AsSingleton(analysis | "Plan" >> beam.Map(lambda result: result.lengths.plan))
             plans = self._gathered(plans | "Pack" >> beam.FlatMap(self._by_class, plan), "OfRows")
         return plans | "WriteShard" >> beam.ParDo(_WriteShards(self))
 
-    def _gathered(self, spills: beam.PCollection, name: str) -> beam.PCollection:
+    def _gathered(self, spills: beam.PCollection, name: str, *lines: Any) -> beam.PCollection:
         return (
             spills
             | f"ByBucket{name}" >> beam.GroupByKey()
-            | f"PlanShards{name}" >> beam.FlatMapTuple(self._plan)
+            | f"PlanShards{name}" >> beam.FlatMapTuple(self._plan, *lines)
             | f"Shards{name}" >> Distribute()
         )
 
     def _plan(
-        self, key: tuple[int, int], unsorted: Iterable[AnySpill]
+        self, key: tuple[int, int], unsorted: Iterable[Spill], lines: Mapping[Any, int] = {}
     ) -> Iterator[tuple[tuple[int, ...], _ShardPlan]]:
-        spills = sorted(unsorted, key=lambda each: each.place)
+        placed = (each._replace(lines_before=lines.get(each.place[:2], 0)) for each in unsorted)
+        spills = sorted(placed, key=lambda each: each.place)
         size = sum(each.size for each in spills)
         if self.job.spec.shuffle:
             shards = _interleaved(
@@ -98,7 +100,17 @@ class Write(Stage):
     def _read(self, plan: _ShardPlan) -> pa.RecordBatch:
         map_reads = map if storage.is_local(self.workspace.scratch) else storage.thread_map
         chunks = map_reads(lambda each: each[0].read(*each[1:]), plan.ranges)
-        return pa.concat_batches([chunk for some in chunks for chunk in some])
+        rows = pa.concat_batches([chunk for some in chunks for chunk in some])
+        needs_ids = self.job.spec.example_id and EXAMPLE_ID.key not in rows.schema.names
+        return rows.append_column(EXAMPLE_ID.key, self._example_ids(rows)) if needs_ids else rows
+
+    def _example_ids(self, rows: pa.RecordBatch) -> pa.Array:
+        found = origins.from_column(rows[origins.COLUMN])
+        pairs = found["part"].astype(np.int64) << 32 | found["source"]
+        sources, files = np.unique(pairs, return_inverse=True)
+        paths_of = functools.cache(self.job.paths_of)
+        paths = [paths_of(pair >> 32)[pair & 0xFFFFFFFF] for pair in sources.tolist()]
+        return origins.example_ids(paths, files, np.ascontiguousarray(found["line"]))
 
     def _random(self, plan: _ShardPlan) -> np.random.Generator | None:
         spec = self.job.spec
@@ -116,7 +128,7 @@ class Write(Stage):
         limits = plan.cost_limits if plan else ()
         classes = classes_of(row_squares(rows, self.job.fields), limits)
         path = self.workspace.temporary("rows", "-".join(map(str, shard[:3])))
-        for number, spilled in spill([(rows, classes)], path, shard[:3], None):
+        for number, spilled in spill(rows, classes, path, shard[:3], None):
             yield (shard.group, number), spilled
         monitor.progress(self.workspace, "Write", done=shard.size)
 
@@ -128,7 +140,7 @@ class Write(Stage):
         else:
             rows = self._read(plan)
             rows = lists.reordered(rows, random.permutation(len(rows))) if random else rows
-        rows, origins = without_origins(rows)
+        rows, found = without_origins(rows)
         examples, most_per_row = len(rows), 1
         if spec.pack:
             examples, rows = int(rows[_EXAMPLES].to_numpy().sum()), rows.drop_columns(_EXAMPLES)
@@ -141,12 +153,12 @@ class Write(Stage):
         encoded = [
             encoding.encode(dict(zip(s.schema.names, s.columns, strict=True))) for s in slices
         ]
-        return _EncodedShard(plan, encoded, origins, examples, most_per_row)
+        return _EncodedShard(plan, encoded, found, examples, most_per_row)
 
     @monitored
     def store(self, shard: _EncodedShard) -> tuple[int, tuple[Shard, Blocks]]:
         key, bucket, number, size, _ = shard.plan
-        edges = list(map(encoding.offsets_of, shard.records))
+        edges = list(map(lists.offsets_of, shard.records))
         offsets = np.cumsum(np.concatenate([[0], *map(np.diff, edges)]))
         buffers = (memoryview(records.buffers()[2]) for records in shard.records)
         (split,) = (group.split for group in self.job.pending.groups if group.key == key)
@@ -192,7 +204,7 @@ class _WriteShards(beam.DoFn):
             yield GlobalWindows.windowed_value(stored.result())
 
 
-def _interleaved(spills: Sequence[AnySpill], count: int) -> list[list[ChunkRange]]:
+def _interleaved(spills: Sequence[Spill], count: int) -> list[list[ChunkRange]]:
     """Returns `count` shards that each get an equal part of every spill's chunks."""
     shards: list[list[ChunkRange]] = [[] for _ in range(count)]
     assigned = 0

@@ -9,7 +9,7 @@ import pytest
 import support
 from support import lines, sentences, write_files
 
-STAGES = "Analyze: ", "Transform: "
+STAGES = "Prepare: ", "Transform: "
 HEAVY = {"tensorflow", "apache_beam"}
 
 
@@ -32,7 +32,7 @@ def test_a_build_prints_its_summary_and_no_library_noise(job):
     assert "202 read, 200 written, 1 dropped (empty), 1 dropped (invalid_utf8)" in done.stdout
     assert all(word in done.stdout for word in ("one bucket", "quantiles", "coverage"))
     stages = [line.partition(":")[0] for line in done.stderr.splitlines()]
-    assert list(dict.fromkeys(stages)) == ["Analyze", "Transform", "Write", "warning"]
+    assert list(dict.fromkeys(stages)) == ["Prepare", "Transform", "Write", "warning"]
     assert r"[red]\x1b[2J.txt, line 202" in done.stderr
 
 

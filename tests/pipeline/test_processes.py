@@ -54,7 +54,7 @@ def test_a_large_corpus_gets_processes_on_loopback_and_the_same_bytes(
     expected, hosts, children, done = record_digests(built(FILES)), set(), set(), {}
 
     def listener(stage, more, _):
-        if stage == "Analyze":
+        if stage == "Prepare":
             family = [here := psutil.Process(), *here.children()]
             children.update(p.pid for p in family if processes.__name__ in p.cmdline())
             own = (p for p in family if p is here or p.pid in children)
@@ -72,7 +72,7 @@ def test_a_large_corpus_gets_processes_on_loopback_and_the_same_bytes(
     assert record_digests(tmp_path / "out") == expected
     assert leftovers(tmp_path / "out") == []
     assert {host.removeprefix("::ffff:") for host in hosts} == {"127.0.0.1"}
-    assert done["Analyze"] == done["Transform"] == sum(map(len, FILES.values()))
+    assert done["Prepare"] == done["Transform"] == sum(map(len, FILES.values()))
     assert len(children) == 2
     assert not any(map(psutil.pid_exists, children))
 

@@ -99,7 +99,10 @@ def test_a_dataset_whose_graph_lacks_its_tokenizer_stays_so(tmp_path, peer, monk
 
 @pytest.mark.slow
 def test_a_graph_that_gives_other_ids_is_not_published(tmp_path, peer, monkeypatch):
-    monkeypatch.setattr(huggingface, "continued", lambda prompts, answers, wholes: answers)
+    real = huggingface.HuggingFace.encode
+    monkeypatch.setattr(
+        huggingface.HuggingFace, "encode", lambda *a, **k: [c + 1 for c in real(*a, **k)]
+    )
     with pytest.raises(Exception, match="graph does not give the stored"):
         build(spec_of(tmp_path))
     with pytest.raises(InputError):

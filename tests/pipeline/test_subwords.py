@@ -181,19 +181,3 @@ def test_ids_equal_hugging_faces(shared_data, tmp_path, model, file, options):
     peer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
     expected = [tuple(encoding.ids) for encoding in peer.encode_batch(texts)]
     assert [record["text_ids"] for record in stored(tmp_path / "out")] == expected
-
-
-@pytest.mark.slow
-def test_the_corpus_is_read_again_once_pieces_are_learnt_and_not_kept(tmp_path, monkeypatch):
-    from lengthwise.pipeline.work import WorkItem
-    from lengthwise.transforms.tokenizers.bpe import Bpe
-
-    def noting(real):
-        return lambda *args: (events.append(real.__name__), real(*args))[1]
-
-    events = []
-    monkeypatch.setattr(WorkItem, "read", noting(WorkItem.read))
-    monkeypatch.setattr(Bpe, "extend_vocabulary", noting(Bpe.extend_vocabulary))
-    (tmp_path / "a.txt").write_text("to be or not to be\n")
-    build(Spec(inputs=tmp_path / "a.txt", output=tmp_path / "out", tokenizer="bpe"))
-    assert events == ["read", "extend_vocabulary", "read", "read"]

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-import tensorflow as tf
 from released import letter_tokenizer
 from support import write_files
 
@@ -11,9 +10,8 @@ from lengthwise.dataset import InputError
 from lengthwise.dataset.encoders import with_encoder
 from lengthwise.dataset.vocabulary import Vocabulary
 from lengthwise.pipeline.job import Job
-from lengthwise.transforms.graph.marking import round_windows
 from lengthwise.transforms.packed_models import leak_of
-from lengthwise.transforms.rows import schema_of
+from lengthwise.transforms.rows.packing import schema_of
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.tasks.choice import fields_of, with_defaults
 from lengthwise.transforms.tokenizers.hub import pretrained
@@ -114,14 +112,6 @@ def test_the_windows_fit_the_model_unless_the_command_says(tmp_path, options, ex
     spec = Spec(output="out", tokenizer_file=tmp_path, **options | {"store": store})
     decided = with_defaults(spec, job.fields, job.vocabularies)
     assert (decided.max_length, decided.overlong) == expected
-
-
-def test_each_window_gets_the_markers_and_an_empty_row_gets_none():
-    rows = tf.ragged.constant([[], [1, 2, 3, 4], [], [5, 6, 7], []], tf.int64)
-    assert round_windows([8], rows, [9], 2).to_list() == [
-        *([], [8, 1, 2, 9, 8, 3, 4, 9]),
-        *([], [8, 5, 6, 9, 8, 7, 9], []),
-    ]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from released import FIXTURES
 
 from lengthwise.dataset import format2
 from lengthwise.dataset.vocabulary import Vocabulary
-from lengthwise.transforms.rows import schema_of
+from lengthwise.transforms.rows.packing import schema_of
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.tasks.choice import fields_of
 

@@ -5,18 +5,28 @@ Methods on tensors import TensorFlow themselves, so that reading files does not 
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from lengthwise.dataset.schema import Encoding
 from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.transforms import lists
 from lengthwise.transforms.arrays import Ints
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.fields.values import plain
+from lengthwise.transforms.ragged import Ops, Rows, Vector
 
 STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+
+
+class Composed(NamedTuple):
+    ids: Rows
+    lengths: Vector
+    """These count the tokens before any truncation."""
+    companion: Rows | None = None
+    """These are the values of the field that is made along with it."""
 
 
 class Codec:
@@ -67,11 +77,9 @@ class Codec:
         """Returns a tensor for each of `field.texts`, given those of its inputs by name."""
         return [columns[source.name] for source in self.field.inputs]
 
-    def finished(self, value: Any) -> Any:
-        """Returns the stored tensor of a scalar field, given its raw tensor or its ids."""
-        import tensorflow as tf
-
-        return tf.identity(value)
+    def finished(self, value: Any, ops: Ops) -> Any:
+        """Returns the stored column of a scalar field, given its raw column or its ids."""
+        return value
 
     def shown(self, stored: Any) -> Any:
         """Returns one stored Python value in a readable form, for a field with no vocabulary."""
@@ -91,35 +99,19 @@ class SequenceCodec(Codec):
     marks: tuple[int, int] = (0, 0)
     """A field with a value for each token has these values at `<s>` and `</s>`."""
 
-    def compose(self, parts: Sequence[Any], vocabulary: Vocabulary | None, cut: int | None) -> Any:
-        """Combines the ids of the field's texts into one sequence.
-
-        It returns the ids, the values of the companion field or None, and the lengths before any
-        truncation. `cut` is the length that the result will be truncated to, if there is one.
-        """
-        return parts[0], None, self.lengths(parts[0])
-
-    def lengths(self, stored: Any) -> Any:
-        """Returns the number of tokens in each row of a stored tensor."""
-        return stored.row_lengths() // self.field.width
-
-    def truncated(self, stored: Any, length: int) -> Any:
-        import tensorflow as tf
-
-        from lengthwise.transforms.tensors import take
-
-        sizes = tf.minimum(stored.row_lengths(), length * self.field.width)
-        return take(stored.values, stored.row_starts(), sizes)
+    def compose(
+        self, parts: Sequence[Rows], vocabulary: Vocabulary | None, cut: int | None, ops: Ops
+    ) -> Composed:
+        """Combines the ids of the field's texts. The result will be truncated to `cut`, if set."""
+        return Composed(parts[0], ops.lengths(parts[0]) // self.field.width)
 
     def column_lengths(self, column: pa.Array) -> Ints:
         """Returns the number of tokens in each row of a stored Arrow column."""
-        offsets = np.frombuffer(column.buffers()[1], np.int64, len(column) + 1, 8 * column.offset)
-        return np.diff(offsets) // self.field.width
+        return np.diff(lists.offsets_of(column)) // self.field.width
 
     def regrouped(self, column: pa.Array, lengths: Ints) -> pa.Array:
         """Returns the tokens of a stored column, in the same order, in rows of these lengths."""
-        offsets = np.append(0, np.cumsum(lengths * self.field.width))
-        return pa.LargeListArray.from_arrays(offsets, column.flatten())
+        return lists.regrouped(column, np.append(0, np.cumsum(lengths * self.field.width)))
 
 
 def require(condition: Any) -> None:

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.transforms.fields.codec import Composed
 from lengthwise.transforms.fields.text import Text
+from lengthwise.transforms.ragged import Ops, Rows
 
 _SPACE = r"[\s\v\p{Z}]"
 
@@ -30,9 +32,9 @@ class Join(Text):
             needed &= ~tf.strings.regex_full_match(following, f"(?s){_SPACE}.*")
         return text + tf.where(needed, self.field.separator or "\n", "")
 
-    def compose(self, parts: Sequence[Any], vocabulary: Vocabulary | None, cut: int | None) -> Any:
-        import tensorflow as tf
-
-        masks = [*map(tf.zeros_like, parts[:-1]), tf.ones_like(parts[-1])]
-        ids = tf.concat(list(parts), axis=1)
-        return ids, tf.concat(masks, axis=1), ids.row_lengths()
+    def compose(
+        self, parts: Sequence[Rows], vocabulary: Vocabulary | None, cut: int | None, ops: Ops
+    ) -> Composed:
+        *prompts, answer = map(ops.lengths, parts)
+        mask = ops.joined([ops.filled(0, sum(prompts, 0 * answer)), ops.filled(1, answer)])
+        return Composed(ops.joined(parts), ops.lengths(mask), mask)

@@ -7,6 +7,7 @@ import pyarrow as pa
 from lengthwise.transforms.fields.codec import Codec
 from lengthwise.transforms.fields.label import Label
 from lengthwise.transforms.fields.values import plain, spelt_list, utf8, wrong_type
+from lengthwise.transforms.ragged import Ops
 
 
 class MultiLabel(Codec):
@@ -25,11 +26,14 @@ class MultiLabel(Codec):
     def raw_tensor(self, value: Any) -> Any:
         return Label(self.field).raw_tensor(value)
 
-    def finished(self, ids: Any) -> Any:
+    def finished(self, ids: Any, ops: Ops) -> Any:
         import tensorflow as tf
 
-        known = tf.strings.as_string(tf.ragged.boolean_mask(ids, ids >= 0))
-        return tf.strings.reduce_join(known, axis=1, separator=" ")
+        def spelt(ids: Any) -> list[Any]:
+            known = tf.strings.as_string(tf.ragged.boolean_mask(ids, ids >= 0))
+            return [tf.strings.reduce_join(known, axis=1, separator=" ")]
+
+        return ops.run(spelt, ids)[0]
 
     def shown(self, stored: bytes) -> list[int]:
         return list(map(int, stored.split()))

@@ -8,10 +8,11 @@ from typing import Any
 import pyarrow as pa
 
 from lengthwise.dataset.vocabulary import Vocabulary
-from lengthwise.transforms.fields.codec import SequenceCodec
+from lengthwise.transforms.fields.codec import Composed, SequenceCodec
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.fields.values import Unusable, wrong_type
 from lengthwise.transforms.planning.buckets.options import MAX_LENGTH
+from lengthwise.transforms.ragged import Ops, Rows
 
 _TYPICAL_LENGTH = 2_000_000
 """The largest of the first numbers is scaled to at most this. A text beside it then weighs nothing
@@ -39,12 +40,10 @@ class Size(SequenceCodec):
             )
         return max(round(number * rate), number > 0)
 
-    def compose(self, parts: Sequence[Any], vocabulary: Vocabulary | None, cut: int | None) -> Any:
-        import tensorflow as tf
-
-        from lengthwise.transforms.tensors import ragged
-
-        return ragged(parts[0], tf.range(tf.size(parts[0], tf.int64) + 1)), None, parts[0]
+    def compose(
+        self, parts: Sequence[Rows], vocabulary: Vocabulary | None, cut: int | None, ops: Ops
+    ) -> Composed:
+        return Composed(ops.singles(parts[0]), ops.vector(parts[0]))
 
     def shown(self, stored: Any) -> Any:
         return sum(stored) / (self.field.rate or 1)

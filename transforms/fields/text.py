@@ -73,7 +73,3 @@ class Text(SequenceCodec):
         if self.field.itemized and isinstance(value, list | tuple):
             return [self.convert(row) if isinstance(row, list) else row for row in value]
         return value
-
-
-def words_of(text: bytes) -> list[bytes]:
-    return text.split(ITEM)[1:] if text.startswith(ITEM) else text.split()

@@ -36,6 +36,9 @@ class Reader(Protocol):
 
     def locate(self, source: Source, surveys: Sequence[Survey]) -> list[Piece]: ...
 
+    def cut(self, source: Source, index: int) -> Piece:
+        """Returns a piece with no survey. Only a format whose records are lines has this."""
+
 
 def reader(name: str) -> Reader:
     return cast(Reader, importlib.import_module(f"{__package__}.{FORMATS[name].module}"))
@@ -51,6 +54,11 @@ def locate(source: Source, surveys: Sequence[Survey]) -> list[Piece]:
     if not FORMATS[source.format].divisible:
         return [whole(source)]
     return reader(source.format).locate(source, surveys)
+
+
+def needs_survey(source: Source) -> bool:
+    """Returns whether all that comes before a piece must be read to know where it starts."""
+    return not hasattr(reader(source.format), "cut")
 
 
 def read(pieces: Sequence[Piece], fields: Sequence[Field]) -> Iterator[Records]:

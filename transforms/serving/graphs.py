@@ -1,4 +1,4 @@
-"""A dataset has its published graph, and one for the text that a step has tokenized."""
+"""What a dataset needs to take new input: its graph, its recipe and its tokenizers' files."""
 
 from functools import cached_property
 
@@ -6,9 +6,9 @@ from lengthwise.dataset import storage
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.vocabulary import MODEL
 from lengthwise.transforms.fields.field import stored_fields
-from lengthwise.transforms.graph import interface
-from lengthwise.transforms.graph.apply import Graph, load_model, local_copy
-from lengthwise.transforms.graph.assembly import assemble
+from lengthwise.transforms.graph.apply import Graph, load_model
+from lengthwise.transforms.graph.preprocessing import traced
+from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.spec import stored_spec
 from lengthwise.transforms.steps.step import Context
 
@@ -16,17 +16,23 @@ from lengthwise.transforms.steps.step import Context
 class Graphs:
     def __init__(self, version: Version) -> None:
         version.check_graph()
-        manifest, folder = version.manifest, local_copy(storage.join(version.path, MODEL), self)
-        spec, fields = stored_spec(manifest), stored_fields(manifest)
-        self._shapes = manifest.plan.shapes
-        self.published = Graph(load_model(folder, spec), fields)
-        self.context = Context(spec, fields, None, manifest.vocabularies, f"{folder}/assets")
+        manifest = version.manifest
+        self._folder = storage.local_copy(storage.join(version.path, MODEL), self)
+        spec, fields, assets = (
+            stored_spec(manifest),
+            stored_fields(manifest),
+            f"{self._folder}/assets",
+        )
+        self.shapes = manifest.plan.shapes
+        self.context = Context(spec, fields, None, manifest.vocabularies, assets)
+        self.recipe = Recipe.of(spec, fields, manifest.vocabularies)
+        self.folders = {vocabulary.name: assets for vocabulary in manifest.vocabularies}
 
     @cached_property
-    def after_steps(self) -> Graph:
-        """Returns the graph that takes records as the chain of steps leaves them."""
-        spec, fields, context = self.context.spec, self.context.fields, self.context
-        if not (ready := interface.tokenized_by_steps(fields, spec)):
-            return self.published
-        model = assemble(spec, fields, context.vocabularies, self._shapes, context.assets, ready)
-        return Graph(model, fields)
+    def published(self) -> Graph:
+        return Graph(load_model(self._folder, self.context.spec))
+
+    @cached_property
+    def taking_ids(self) -> Graph:
+        """Returns a graph with today's inputs for the fields that it cannot tokenize."""
+        return Graph(traced(self.recipe, self.shapes, self.context.assets))

@@ -9,8 +9,8 @@ import pyarrow as pa
 from lengthwise.dataset.arguments import BatchOptions
 from lengthwise.dataset.manifest import Manifest
 from lengthwise.transforms.arrays import Ints
-from lengthwise.transforms.graph.apply import Examples
 from lengthwise.transforms.planning.buckets.options import cap_of
+from lengthwise.transforms.rows.examples import Examples
 from lengthwise.transforms.spec import stored_spec
 
 

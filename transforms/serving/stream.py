@@ -19,14 +19,16 @@ from lengthwise.dataset.stats import RecordStats
 from lengthwise.dataset.tf_data import abandoned
 from lengthwise.dataset.tf_data.collate import PREFETCH_BATCHES, Batch, TensorCollator, shared_value
 from lengthwise.transforms import overlong, probing
-from lengthwise.transforms.accounting import Accountant
-from lengthwise.transforms.fields.field import with_example_id
+from lengthwise.transforms.fields.field import EXAMPLE_ID, with_example_id
 from lengthwise.transforms.formats import reading
 from lengthwise.transforms.formats.content.pieces import Piece, whole
 from lengthwise.transforms.formats.files.sources import Source
+from lengthwise.transforms.origins import example_ids
 from lengthwise.transforms.planning.buckets.options import packs_whole
 from lengthwise.transforms.rejects import check_rejects, nothing_usable
-from lengthwise.transforms.rows import packed, row_types
+from lengthwise.transforms.rows.accounting import Accountant
+from lengthwise.transforms.rows.packing import packed, row_types
+from lengthwise.transforms.rows.tokenizing import encoder_of
 from lengthwise.transforms.serving.graphs import Graphs
 from lengthwise.transforms.serving.pools import ShufflePool, StreamBucket, StreamBuckets
 from lengthwise.transforms.serving.stream_input import sources_to_stream
@@ -88,8 +90,6 @@ def stream_batches(
     collator = TensorCollator(layout, size, lengths)
     specs = {key: tensor_spec(type_) for key, type_ in row_types(fields, spec).items()}
 
-    _ = graphs.after_steps  # It is traced here, and not within tf.data's own tracing.
-
     def generate() -> Iterator[tuple[Any, ...]]:
         abandoned.free_safely()
         for epoch in itertools.islice(itertools.count(), options.epochs):
@@ -123,11 +123,13 @@ def _epoch(
 ) -> Iterator[tuple[StreamBucket, pa.RecordBatch]]:
     manifest, spec, context = version.manifest, graphs.context.spec, graphs.context
     pool, pooled_bytes, reported = ShufflePool(buckets, random), 0, set[str]()
-    accountant = Accountant(spec, context.fields, manifest.vocabularies)
+    encoder = encoder_of(replace(graphs.recipe, stores_raw=False), context.assets)
+    accountant = Accountant(encoder)
     fields = with_example_id(context.fields, spec)
     batches = (b for pieces in _pieces(sources, random) for b in chain.chosen(pieces, choosing))
-    finished = chain.finished(batches, context)
-    for batch, examples in accountant.examples(finished, graphs.after_steps):
+    tokenized = map(encoder.tokenized, chain.final_steps(context)(batches))
+    made = (accountant.examples(each, graphs.folders, graphs.shapes) for each in tokenized)
+    for batch, examples in itertools.chain.from_iterable(made):
         overlong.check_stats(spec, manifest.plan.fields, accountant.stats)
         for reason in accountant.stats.dropped.keys() - reported:
             reported.add(reason)
@@ -135,6 +137,9 @@ def _epoch(
             where = f"{first.file}:{first.line}"
             _log.warning("%s is the first record left out as `%s`: %s", where, reason, first.detail)
         rows, numbers = pa.record_batch(examples.columns), buckets.numbers(examples)
+        if spec.example_id:
+            files, lines = batch.file[examples.origins], batch.line[examples.origins]
+            rows = rows.append_column(EXAMPLE_ID.key, example_ids(batch.paths, files, lines))
         if manifest.plan.packed and len(rows):
             rows, _ = packed(rows, fields, spec, random, version.schema.max_segments)
             numbers = np.zeros(len(rows), np.int64)

@@ -13,9 +13,12 @@ from lengthwise.dataset.schema import EXAMPLE_MASK, Feature
 from lengthwise.dataset.tf_data.columns import typed
 from lengthwise.transforms.fields.field import Field, inputs_of
 from lengthwise.transforms.fields.lookup import codec_of
+from lengthwise.transforms.fields.tokenized import ids_input
 from lengthwise.transforms.formats.reading import from_records
-from lengthwise.transforms.graph import interface
+from lengthwise.transforms.graph.preprocessing import why_not_in_graph
 from lengthwise.transforms.markers import markers_of
+from lengthwise.transforms.recipe import Recipe
+from lengthwise.transforms.rows.tokenizing import Encoder
 from lengthwise.transforms.serving.graphs import Graphs
 from lengthwise.transforms.steps import chain
 from lengthwise.transforms.tensors import tensor_spec, to_tensor
@@ -38,14 +41,14 @@ class Transform(tf.Module):
         fields = [f for f in context.fields if (set(f.inputs) - set(f.settings)) & set(given)]
         if not fields:
             raise InputError("transform needs a conversation to go with these columns.")
-        graph, inputs, tokenized = self._graph, dict[str, Any](), []
+        graph, inputs, tokenized = self._graph, dict[str, Any](), list[Field]()
         for field in fields:
-            if reason := interface.why_not_in_graph(field, context.vocabularies):
+            if reason := why_not_in_graph(field, context.vocabularies):
                 if not tf.executing_eagerly():
                     raise InputError(
                         f"{field.name!r} can only be transformed eagerly, since {reason}."
                     )
-                graph, tokenized = self._graphs.after_steps, [f for f in fields if f.is_text]
+                graph, tokenized = self._graphs.taking_ids, [*tokenized, field]
         for field in fields:
             if field in tokenized:
                 inputs |= self._tokenized(field, features)
@@ -101,11 +104,14 @@ class Transform(tf.Module):
         rows = [blank | dict(zip(given, row, strict=True)) for row in zip(*columns, strict=True)]
         context = self._graphs.context
         tags = [f for f in context.fields if f.by_word and field == context.fields[0]]
-        batches = iter([from_records(rows, [field], "row", 0)])
-        (records,) = chain.finished(batches, replace(context, fields=(field, *tags), serving=True))
+        context = replace(context, fields=(field, *tags), serving=True)
+        (records,) = chain.final_steps(context)([from_records(rows, [field], "row", 0)])
         for reject in records.rejects:
             raise InputError(f"In row {reject.line}, {reject.detail}")
-        return {name: to_tensor(records.columns[name]) for name in records.columns.schema.names}
+        recipe = Recipe.of(context.spec, context.fields, context.vocabularies[:1])
+        ids = Encoder(recipe, context.assets).tokenized(records).records.columns
+        names = {text.name: ids_input(text).name for text in field.texts}
+        return {names.get(name, name): to_tensor(ids[name]) for name in ids.schema.names}
 
 
 def _as_packed(batch: dict[str, tf.Tensor], features: Sequence[Feature]) -> dict[str, tf.Tensor]:

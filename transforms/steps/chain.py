@@ -13,18 +13,15 @@ from lengthwise.transforms.fields.field import Field, inputs_of
 from lengthwise.transforms.formats import reading, whole_records
 from lengthwise.transforms.formats.content.pieces import Piece
 from lengthwise.transforms.formats.records import Records, coalesced
-from lengthwise.transforms.steps.holdout import group_of
+from lengthwise.transforms.steps.holdout import group_of, shared_out
 from lengthwise.transforms.steps.step import Context, Step
 from lengthwise.transforms.steps.verdicts import verdicts_of
 from lengthwise.transforms.tasks.choice import tasks_for
 
 RECORD_STEPS = ("where:Where", "functions:Filter", "functions:Map", "derive:Derive")
 """These steps get whole records as dicts. They run first, in this order."""
-CHOOSING_STEPS = (
-    "verdicts:CheckVerdicts",
-    "holdout:Holdout",
-)
-"""These get a column for each field. Duplicates are found among the records that they leave."""
+READING_STEPS = ("verdicts:CheckVerdicts",)
+"""These get a column for each field, before `--holdout` and the search for duplicates."""
 FINAL_STEPS = (
     "dedup:Dedup",
     "decontaminate:Decontaminate",
@@ -32,18 +29,20 @@ FINAL_STEPS = (
     "long_runs:CheckLongRuns",
     "wrapped_lines:CheckWrappedLines",
     "special_tokens:CheckSpecialTokens",
-    "tokenize:Tokenize",
 )
 """These run last, but for the steps that a task adds."""
 
 
-def applied(
-    names: Iterable[str], context: Context, batches: Iterator[Records]
-) -> Iterator[Records]:
-    for step in map(_step, names):
-        if step.is_needed(context):
-            batches = itertools.chain.from_iterable(map(step(context).batches, batches))
-    return batches
+class Chain:
+    """Those of the named steps that are needed, made for one run of input."""
+
+    def __init__(self, names: Iterable[str], context: Context) -> None:
+        self._steps = [step(context) for step in map(_step, names) if step.is_needed(context)]
+
+    def __call__(self, batches: Iterable[Records]) -> Iterator[Records]:
+        for step in self._steps:
+            batches = itertools.chain.from_iterable(map(step.batches, batches))
+        return iter(batches)
 
 
 def needs_whole_records(context: Context) -> bool:
@@ -56,36 +55,42 @@ def whole(pieces: Sequence[Piece], context: Context) -> Iterator[Records]:
     fields = [f for f in inputs_of(_fields_to_read(context)) if f.path not in derived]
     if not any(field.is_sequence for field in fields):
         fields.insert(0, Field(name="text", kind="text", path="text"))
-    return applied(RECORD_STEPS, context, whole_records.read(pieces, fields))
+    return Chain(RECORD_STEPS, context)(whole_records.read(pieces, fields))
+
+
+def read(pieces: Sequence[Piece], context: Context) -> Iterator[Records]:
+    """Yields the records that the user's steps leave, before `--holdout` shares them out."""
+    if needs_whole_records(context):
+        return _with_fields(whole(pieces, context), context)
+    return Chain(READING_STEPS, context)(reading.read(pieces, _fields_to_read(context)))
+
+
+def read_dicts(batches: Iterator[Records], context: Context) -> Iterator[Records]:
+    """Does the same for records that come from no file."""
+    return _with_fields(Chain(RECORD_STEPS, context)(batches), context)
 
 
 def chosen(pieces: Sequence[Piece], context: Context) -> Iterator[Records]:
-    """Yields the records of the pieces that belong to their split, still with any duplicates."""
-    if needs_whole_records(context):
-        return _with_fields(whole(pieces, context), context)
-    return applied(CHOOSING_STEPS, context, reading.read(pieces, _fields_to_read(context)))
+    """Yields those that belong to the context's split, still with any duplicates."""
+    for batch in read(pieces, context):
+        yield from shared_out(batch, context, [context.holdout]) if context.holdout else [batch]
 
 
-def chosen_dicts(batches: Iterator[Records], context: Context) -> Iterator[Records]:
-    """Does the same for records that come from no file."""
-    return _with_fields(applied(RECORD_STEPS, context, batches), context)
-
-
-def finished(batches: Iterator[Records], context: Context) -> Iterator[Records]:
-    """Yields the chosen records as the graph takes them."""
-    return applied((*FINAL_STEPS, *_steps_of_tasks(context.fields)), context, batches)
+def final_steps(context: Context) -> Chain:
+    """Returns the steps that make the chosen records ready to be tokenized."""
+    return Chain((*FINAL_STEPS, *_steps_of_tasks(context.fields)), context)
 
 
 def check(context: Context, stats: RecordStats, only: Sequence[str] = ()) -> None:
     """Lets the steps check what they have counted, once all the records are read."""
-    every = (*RECORD_STEPS, *CHOOSING_STEPS, *FINAL_STEPS, *_steps_of_tasks(context.fields))
+    every = (*RECORD_STEPS, *READING_STEPS, *FINAL_STEPS, *_steps_of_tasks(context.fields))
     for step in map(_step, only or every):
         step.check(context.spec, stats)
 
 
 def _with_fields(batches: Iterator[Records], context: Context) -> Iterator[Records]:
     batches = (whole_records.with_fields(batch, _fields_to_read(context)) for batch in batches)
-    return applied(CHOOSING_STEPS, context, coalesced(batches))
+    return Chain(READING_STEPS, context)(coalesced(batches))
 
 
 def _fields_to_read(context: Context) -> tuple[Field, ...]:

@@ -22,14 +22,14 @@ from lengthwise.transforms.chat.encoder import ChatEncoder
 from lengthwise.transforms.chat.pairs import prompt_size
 from lengthwise.transforms.chat.turns import Rendered
 from lengthwise.transforms.fields.field import Field, inputs_of
+from lengthwise.transforms.fields.tokenized import ready_inputs
 from lengthwise.transforms.formats.files.extensions import format_of
 from lengthwise.transforms.formats.records import Fault, Records
-from lengthwise.transforms.graph import interface
 from lengthwise.transforms.sandbox import LimitError
 from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.steps.model_tokenizer import ModelTokenizer, model_tokenizer
 from lengthwise.transforms.steps.step import Context, Step
 from lengthwise.transforms.tasks.chat import REPEATED_CONTEXT, is_labelled
+from lengthwise.transforms.tokenizers.hub.model_tokenizer import ModelTokenizer
 
 _CHARACTERS_AT_ONCE = 4 << 20
 _COLUMNAR = ("parquet", "arrow")
@@ -49,7 +49,7 @@ class RenderChat(Step):
         super().__init__(context)
         self._fields = [field for field in context.fields if field.kind == "chat"]
         self._inputs = [read.name for read in inputs_of(self._fields)]
-        self._encoder = _encoder(model_tokenizer(context), self.spec)
+        self._encoder = _encoder(context.model, self.spec)
         self._is_labelled = is_labelled(self.spec)
 
     def batches(self, records: Records) -> Iterator[Records]:
@@ -129,7 +129,7 @@ class RenderChat(Step):
             encoded = self._encoder.encode([example[side] for example in examples])
             records = _counting_repeats(records, encoded)
             splits = np.cumsum([0, *(len(example.ids) for example in encoded)])
-            for n, ready in enumerate(interface.ready_inputs(field, self.context.fields)):
+            for n, ready in enumerate(ready_inputs(field, self.context.fields)):
                 values = np.concatenate(
                     [np.zeros(0, np.int32), *(each[n] for each in encoded)], dtype=np.int32
                 )

@@ -3,7 +3,6 @@
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.fields.field import inputs_of
 from lengthwise.transforms.formats.records import Records
-from lengthwise.transforms.steps.model_tokenizer import model_tokenizer
 from lengthwise.transforms.steps.step import Context, Step
 from lengthwise.transforms.tokenizers import cuts
 from lengthwise.transforms.tokenizers.hub.cutting import cutter_of
@@ -13,7 +12,7 @@ class CheckLongRuns(Step):
     @staticmethod
     def is_needed(context: Context) -> bool:
         spec = context.spec
-        return spec.store == "ids" if spec.tokenizer_file else spec.tokenizer in cuts.CUTTERS
+        return bool(spec.tokenizer_file) or spec.tokenizer in cuts.CUTTERS
 
     def __call__(self, records: Records) -> Records:
         for field in (field for field in inputs_of(self.context.fields) if field.kind == "text"):
@@ -27,5 +26,5 @@ class CheckLongRuns(Step):
 
     def _cutter(self) -> cuts.Cutter:
         if self.spec.tokenizer_file:
-            return cutter_of(model_tokenizer(self.context).pretrained)
+            return cutter_of(self.context.model.pretrained)
         return cuts.CUTTERS[self.spec.tokenizer]()

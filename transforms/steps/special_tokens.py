@@ -13,7 +13,6 @@ from lengthwise.dataset.stats import RecordStats
 from lengthwise.transforms.fields.field import inputs_of
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.steps.model_tokenizer import model_tokenizer
 from lengthwise.transforms.steps.step import Context, Step
 
 _SPELT = "special_token"
@@ -23,7 +22,7 @@ _HEAD_BYTES, _TAIL_BYTES = 1000, 100
 
 class CheckSpecialTokens(Step):
     def __init__(self, context: Context) -> None:
-        added = model_tokenizer(context).pretrained.added.values()
+        added = context.model.pretrained.added.values()
         special = [token.content for token in added if token.special]
         self._pattern = "|".join(map(re.escape, special))
         self._starts = "|".join({re.escape(content[:2]) for content in special})

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.user_code import UserCode
+
+if TYPE_CHECKING:
+    from lengthwise.transforms.tokenizers.hub.model_tokenizer import ModelTokenizer
 
 
 class Duplicates(NamedTuple):
@@ -50,6 +53,13 @@ class Context:
     """This is told the stamps of the further files that records name, for a refresh to check."""
     serving: bool = False
     """If this is true, each record must give one row, as `Corpus.transform` promises."""
+
+    @property
+    def model(self) -> "ModelTokenizer":
+        """Returns the tokenizer of `--tokenizer-file`."""
+        from lengthwise.transforms.tokenizers.hub.model_tokenizer import model_tokenizer
+
+        return model_tokenizer(self.spec, self.vocabularies[0], self.assets)
 
 
 class Step:

@@ -1,46 +1,54 @@
 """Learns byte-level BPE from the exact counts of the pieces that GPT-2's pattern makes."""
 
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+import string
+from functools import cache, partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
 from lengthwise.transforms.markers import markers_of
-from lengthwise.transforms.tokenizers import ranking
+from lengthwise.transforms.tokenizers import chunks, ranking
 from lengthwise.transforms.tokenizers.hub import learning, tables
 from lengthwise.transforms.tokenizers.hub.loading import TABLES
-from lengthwise.transforms.tokenizers.hub.ops import encoder, lookup, splitting
+from lengthwise.transforms.tokenizers.hub.ops import splitting
+from lengthwise.transforms.tokenizers.hub.rules import Rules, rules_of
 from lengthwise.transforms.tokenizers.hub.templates import with_markers
-from lengthwise.transforms.tokenizers.huggingface import HuggingFace
-from lengthwise.transforms.tokenizers.tokenizer import Analyzer, ExtendedVocabulary
+from lengthwise.transforms.tokenizers.huggingface import ByDefinition
+from lengthwise.transforms.tokenizers.splitting import SplitText
+from lengthwise.transforms.tokenizers.tokenizer import ExtendedVocabulary
 
 DEFAULT_SIZE = 32_000
 
 
-class Bpe(HuggingFace):
-    @property
-    def graph_file(self) -> str:
-        return TABLES
+_LETTER, _DIGIT, _MARK, _SPACE, _NOT_ASCII = 1, 2, 4, 8, 15
+_CLASSES = np.full(256, _MARK, np.uint8)
+"""Neighbouring bytes can be in one piece if their classes share a bit."""
+_CLASSES[list(string.ascii_letters.encode())] = _LETTER
+_CLASSES[list(string.digits.encode())] = _DIGIT
+_CLASSES[list(string.whitespace.encode())] = _SPACE
+_CLASSES[0x80:] = _NOT_ASCII
 
-    def encode(self, columns: Sequence[Any], analyzer: Analyzer) -> list[Any]:
-        rules = self.rules(learning.untrained())
-        splits = [splitting.split(text, rules, {}) for text in columns]
-        distinct = tf.concat([split.distinct for split in splits], 0)
-        file = analyzer.count(distinct, tf.concat([split.counts for split in splits], 0))
-        needed = lookup.needed_to_encode(rules)
-        ready, loaded = analyzer.after(
-            file, lambda path: lookup.load(path, needed, saved_only=True)
-        )
-        with tf.control_dependencies([ready]):
-            pieces = [tf.identity(split.distinct) for split in splits]
-        ids = (encoder.encode_pieces(column, rules, loaded) for column in pieces)
-        return [split.place(column) for split, column in zip(splits, ids, strict=True)]
 
-    def count(self, columns: Sequence[tf.RaggedTensor], analyzer: Analyzer) -> None:
-        """Does nothing, because `encode` has counted the pieces."""
+def _edges(data: chunks.Bytes, is_first: chunks.Mask) -> tuple[chunks.Mask, chunks.Mask]:
+    """Cuts ASCII as GPT-2's pattern does, but leaves a letter joined to an apostrophe before it."""
+    kinds = chunks.classes(data, _CLASSES)
+    this, following = kinds[:-1], kinds[1:]
+    joins = (this & following != 0) | (data[:-1] == ord("'")) & (following == _LETTER)
+    # The last space of a run belongs to the visible character after it, and any other stands alone.
+    is_last_space = (this == _SPACE) & (following < _SPACE) & ~is_first[1:-1]
+    is_cut = chunks.cuts_of(joins | is_last_space & (data[:-1] == ord(" ")), is_first)
+    is_cut[:-2] |= is_last_space
+    return is_cut[:-1], is_cut[1:]
+
+
+class Bpe(ByDefinition):
+    edges = staticmethod(_edges)
+    rough = chunks.NOT_ASCII + b"'"
+
+    def split(self, text: tf.Tensor) -> SplitText:
+        return splitting.split(text, _untrained_rules(), {})
 
     def candidates(self, totals: pa.Table) -> pa.Table:
         frequent = totals.filter(pc.greater_equal(totals["count"], self.spec.min_count))
@@ -55,3 +63,8 @@ class Bpe(HuggingFace):
         assets = model.files | {TABLES: tables.tables_file(model)}
         added = len(model.tokens) - len(self.reserved)
         return ExtendedVocabulary(self.vocabulary.encode(model.tokens), added, True, assets)
+
+
+@cache
+def _untrained_rules() -> Rules:
+    return rules_of(learning.untrained())

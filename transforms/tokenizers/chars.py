@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from lengthwise.transforms.tokenizers import cuts
+from lengthwise.transforms.tokenizers import chunks, cuts
 from lengthwise.transforms.tokenizers.detokenizer import Detokenizer
 from lengthwise.transforms.tokenizers.slicing import split_in_slices
 from lengthwise.transforms.tokenizers.splitting import Indexed, SplitText, rewrite
@@ -12,6 +12,8 @@ from lengthwise.transforms.tokenizers.tokenizer import Tokenizer
 
 
 class Chars(Tokenizer):
+    edges = staticmethod(chunks.before_spaces)
+
     def detokenizer(self, tokens: Sequence[str], asset: Callable[[str], bytes]) -> Detokenizer:
         return Detokenizer([token.encode() for token in tokens], ())
 
@@ -21,9 +23,9 @@ class Chars(Tokenizer):
 
 def _characters(text: tf.Tensor) -> Indexed:
     points = tf.strings.unicode_decode(text, "UTF-8")
-    distinct, indices, counts = tf.unique_with_counts(points.values)
+    distinct, indices = tf.unique(points.values)
     splits = tf.range(tf.size(distinct, tf.int64) + 1)
     chars = tf.raw_ops.UnicodeEncode(
         input_values=distinct, input_splits=splits, output_encoding="UTF-8"
     )
-    return chars, counts, points.with_values(indices)
+    return chars, points.with_values(indices)

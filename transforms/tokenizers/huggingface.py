@@ -3,60 +3,39 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import pyarrow as pa
 import tensorflow as tf
 
-from lengthwise.transforms.fields.field import texts_of
+from lengthwise.dataset import storage
 from lengthwise.transforms.tensors import ragged
-from lengthwise.transforms.tokenizers.continuation import continued
 from lengthwise.transforms.tokenizers.detokenizer import Detokenizer
 from lengthwise.transforms.tokenizers.hub import loading, spelling
 from lengthwise.transforms.tokenizers.hub.loading import TABLES
+from lengthwise.transforms.tokenizers.hub.model_tokenizer import model_tokenizer
 from lengthwise.transforms.tokenizers.hub.ops import encoder, lookup, splitting
 from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained
-from lengthwise.transforms.tokenizers.hub.rules import Rules
 from lengthwise.transforms.tokenizers.splitting import offsets
-from lengthwise.transforms.tokenizers.tokenizer import Analyzer, Tokenizer
+from lengthwise.transforms.tokenizers.tokenizer import GivenTokenizer, Tokenizer
 
 
-class HuggingFace(Tokenizer):
+class ByDefinition(Tokenizer):
+    """A tokenizer that a `tokenizer.json` defines, whether it was given or learnt."""
+
     def pretrained(self, asset: Callable[[str], bytes]) -> Pretrained:
         return loading.pretrained_of(self.vocabulary, asset)
 
-    def rules(self, model: Pretrained) -> Rules:
-        return loading.rules_for(model, self.spec)
+    def load(self, folder: str) -> Any:
+        model = self.pretrained(lambda name: storage.read(storage.join(folder, name)))
+        self._rules = loading.rules_for(model, self.spec)
+        return lookup.load(storage.join(folder, TABLES), lookup.needed_to_encode(self._rules))
 
-    def encode(self, columns: Sequence[Any], analyzer: Analyzer) -> list[Any]:
-        loading.check_raw_rows(self.spec, self.vocabulary.unsupported_in_graph_reason)
-        rules = self.rules(self.pretrained(analyzer.asset))
-        needed = lookup.needed_to_encode(rules)
-        # tf.Transform traces this only for raw rows. It does so often, and never runs the result.
-        saved_only = self.spec.store == "raw"
-        _, loaded = analyzer.after(
-            analyzer.asset_path(TABLES),
-            lambda path: lookup.load(path, needed, saved_only=saved_only),
-        )
-        answers = self._answers() if rules.continues_prompt else []
-        texts = [*columns, *(columns[at - 1] + columns[at] for at in answers)]
+    def look_up(self, tables: Any, words: tf.Tensor) -> Any:
+        return encoder.encode_pieces(words, self._rules, tables)
+
+    def encode(self, columns: Sequence[Any], tables: Any) -> list[Any]:
         # The columns go through as one batch, so that the graph has the tokenizer's ops only once.
-        pieces = splitting.split(tf.concat(texts, 0), rules, loaded)
-        ids = _divided(pieces.place(encoder.encode_pieces(pieces.distinct, rules, loaded)), texts)
-        for at, whole in zip(answers, ids[len(columns) :], strict=True):
-            ids[at] = continued(ids[at - 1], ids[at], whole)
-        return ids[: len(columns)]
-
-    def _answers(self) -> list[int]:
-        """Returns which of the columns to encode are answers. Each comes after its prompt."""
-        fields = [field for field in self.fields if field.is_text and field.kind != "chat"]
-        return [texts_of(fields).index(field.texts[1]) for field in fields if field.separator != ""]
-
-    def count(self, columns: Sequence[tf.RaggedTensor], analyzer: Analyzer) -> None:
-        size = tf.constant(analyzer.asset(self.vocabulary.name).count(b"\n"), tf.int64)
-        empty = tf.zeros([0], tf.int64)
-        counts = tf.add_n(
-            [tf.raw_ops.DenseBincount(input=c.values, size=size, weights=empty) for c in columns]
-        )
-        seen = tf.where(tf.reshape(counts, [-1]) > 0)[:, 0]
-        analyzer.count_ids(seen, tf.gather(counts, seen))
+        pieces = splitting.split(tf.concat(columns, 0), self._rules, tables)
+        return _divided(pieces.place(self.look_up(tables, pieces.words)), columns)
 
     def detokenizer(
         self, tokens: Sequence[str], asset: Callable[[str], bytes]
@@ -69,6 +48,14 @@ class HuggingFace(Tokenizer):
         if not hasattr(self, "_library"):
             self._library = self.pretrained(asset).library(special_tokens=True)
         return str(self._library.decode(ids, skip_special_tokens=False))
+
+
+class HuggingFace(ByDefinition, GivenTokenizer):
+    def continues_prompt(self, folder: str) -> bool:
+        return model_tokenizer(self.spec, self.vocabulary, folder).continues_prompt
+
+    def ids(self, texts: pa.Array, folder: str) -> pa.Array:
+        return model_tokenizer(self.spec, self.vocabulary, folder).encode(texts)
 
 
 def _divided(ids: tf.RaggedTensor, texts: Sequence[tf.Tensor]) -> list[tf.RaggedTensor]:

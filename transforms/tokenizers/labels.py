@@ -11,6 +11,7 @@ from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.schema import IGNORED
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.fields.label import WHOLE_FLOAT
+from lengthwise.transforms.tokenizers.chunks import Indexed
 from lengthwise.transforms.tokenizers.splitting import SplitText
 from lengthwise.transforms.tokenizers.tokenizer import ExtendedVocabulary, Tokenizer
 
@@ -25,7 +26,7 @@ def _normalized(labels: Any, field: Field) -> Any:
     return tf.strings.regex_replace(labels, WHOLE_FLOAT, r"\1") if field.whole_floats else labels
 
 
-def is_ignored(labels: Any, field: Field) -> Any:
+def _is_ignored(labels: Any, field: Field) -> Any:
     """Returns whether each label means "no label"."""
     ignored = tf.strings.length(labels) < int(field.optional)
     for value in field.ignored:
@@ -40,15 +41,17 @@ class Labels(Tokenizer):
     def _field(self) -> Field:
         return next(field for field in self.fields if field.name == self.vocabulary.name)
 
-    def split(self, text: Any) -> SplitText:
-        is_ragged, field = isinstance(text, tf.RaggedTensor), self._field
-        flat = text.values if is_ragged else text
-        flat = tf.where(is_ignored(flat, field), "", _normalized(flat, field))  # "" has no id.
-        distinct, _, counts = tf.unique_with_counts(tf.gather_nd(flat, tf.where(flat != "")))
-        return SplitText(flat, text.with_values if is_ragged else tf.identity, distinct, counts)
+    def whole(self, tokens: tf.Tensor) -> tf.Tensor:
+        """An ignored label becomes "", which has no id."""
+        return tf.where(_is_ignored(tokens, self._field), "", _normalized(tokens, self._field))
 
-    def listed(self, tokens: tf.RaggedTensor) -> SplitText:
-        return self.split(tokens)
+    def split(self, text: tf.Tensor) -> SplitText:
+        return SplitText(self.whole(text), tf.identity)
+
+    def index(self, column: pa.Array) -> Indexed:
+        if pa.types.is_large_list(column.type):
+            return super().index(column)
+        return Indexed(*self._whole_tokens(column))
 
     def candidates(self, totals: pa.Table) -> pa.Table:
         return totals

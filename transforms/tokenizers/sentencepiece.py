@@ -4,30 +4,33 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import pyarrow as pa
 import tensorflow as tf
 
 from lengthwise.dataset import storage
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.vocabulary import Vocabulary
-from lengthwise.transforms.tensors import tensorflow_text
+from lengthwise.transforms.tensors import tensorflow_text, to_array, to_tensor
 from lengthwise.transforms.tokenizers import vocab_file
 from lengthwise.transforms.tokenizers.detokenizer import Detokenizer
 from lengthwise.transforms.tokenizers.splitting import rewrite
-from lengthwise.transforms.tokenizers.tokenizer import Analyzer, Tokenizer
+from lengthwise.transforms.tokenizers.tokenizer import GivenTokenizer
 
 _MODEL = "sentencepiece.model"
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
-class SentencePiece(Tokenizer):
-    def encode(self, columns: Sequence[Any], analyzer: Analyzer) -> list[Any]:
-        model = analyzer.track(
-            lambda: tensorflow_text().SentencepieceTokenizer(analyzer.asset(_MODEL))
-        )
-        pieces = [model.tokenize(rewrite(text, self.spec)) for text in columns]
-        seen, _, counts = tf.unique_with_counts(tf.concat([ids.values for ids in pieces], 0))
-        analyzer.count(model.id_to_string(seen), counts)
-        return [tf.cast(ids, tf.int64) for ids in pieces]
+class SentencePiece(GivenTokenizer):
+    def load(self, folder: str) -> Any:
+        return tensorflow_text().SentencepieceTokenizer(storage.read(storage.join(folder, _MODEL)))
+
+    def encode(self, columns: Sequence[Any], tables: Any) -> list[Any]:
+        return [tf.cast(tables.tokenize(rewrite(text, self.spec)), tf.int64) for text in columns]
+
+    def ids(self, texts: pa.Array, folder: str) -> pa.Array:
+        if not hasattr(self, "_model"):
+            self._model = self.load(folder)
+        return to_array(self._model.tokenize(rewrite(to_tensor(texts), self.spec)))
 
     def detokenizer(self, tokens: Sequence[str], asset: Callable[[str], bytes]) -> Detokenizer:
         return Detokenizer(list(map(_bytes_of, tokens)), ("^ ",))

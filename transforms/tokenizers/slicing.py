@@ -18,7 +18,7 @@ def split_in_slices(
     text: tf.Tensor, places: cuts.Cuts, split: Callable[..., Indexed], *options: Hashable
 ) -> SplitText:
     """Applies `split(text, *options)` in slices. Cuts at `places` must not change its result."""
-    words, counts, indices = index_in_slices(text, places, split, *options)
+    words, indices = index_in_slices(text, places, split, *options)
 
     def place(ids: tf.Tensor | tf.RaggedTensor) -> tf.RaggedTensor:
         if not isinstance(ids, tf.RaggedTensor):
@@ -29,20 +29,20 @@ def split_in_slices(
         splits = tf.cast(tf.gather(positions.row_splits, indices.row_splits), tf.int64)
         return ragged(tf.gather(ids.values, positions.values), splits)
 
-    return SplitText(words, place, words, counts)
+    return SplitText(words, place)
 
 
 def index_in_slices(
     text: tf.Tensor, places: cuts.Cuts, split: Callable[..., Indexed], *options: Hashable
 ) -> Indexed:
     """Joins the results of `split` for each slice, so a word is listed once per slice."""
-    words, counts, indices, splits = _traced(tuple(places), split, options)(text)
-    return words, counts, ragged(indices, splits)
+    words, indices, splits = _traced(tuple(places), split, options)(text)
+    return words, ragged(indices, splits)
 
 
 @functools.lru_cache(maxsize=4)
 def _traced(places: cuts.Cuts, split: Callable[..., Indexed], options: Sequence[Hashable]) -> Any:
-    """Caches the traced function, because a build traces five times and loops trace slowly."""
+    """Caches the traced function, which the job and the graph share, because loops trace slowly."""
     return tf.function(
         lambda text: _index(text, places, lambda some: split(some, *options)),
         input_signature=[tf.TensorSpec([None], tf.string)],
@@ -64,12 +64,12 @@ def _index(
 
     def split_slice(number: tf.Tensor, earlier_words: tf.Tensor) -> Sequence[tf.Tensor]:
         at = bounds[firsts[number] : firsts[number + 1] + 1]
-        words, counts, indices = split(tf.strings.substr(whole, at[:-1], at[1:] - at[:-1]))
-        return words, counts, indices.values + earlier_words, indices.row_lengths()
+        words, indices = split(tf.strings.substr(whole, at[:-1], at[1:] - at[:-1]))
+        return words, indices.values + earlier_words, indices.row_lengths()
 
-    types = tf.string, tf.int32, tf.int32, tf.int64
-    words, counts, indices, sizes = _concatenated(split_slice, tf.size(edges) + 1, types)
-    return words, counts, indices, tf.gather(offsets(sizes), row_parts)
+    types = tf.string, tf.int32, tf.int64
+    words, indices, sizes = _concatenated(split_slice, tf.size(edges) + 1, types)
+    return words, indices, tf.gather(offsets(sizes), row_parts)
 
 
 def encode_in_slices(

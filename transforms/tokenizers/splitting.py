@@ -10,7 +10,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.tensors import ragged, rows_of, take, tensorflow_text
+from lengthwise.transforms.tensors import ragged, take, tensorflow_text
 
 
 class SplitText(NamedTuple):
@@ -20,13 +20,10 @@ class SplitText(NamedTuple):
     """These strings are looked up."""
     place: Callable[[tf.Tensor | tf.RaggedTensor], tf.RaggedTensor]
     """This takes an id, or several, for each of `words`, and returns the ids of each row."""
-    distinct: tf.Tensor
-    """These strings are counted. A long batch lists a string once for each slice that has it."""
-    counts: tf.Tensor
 
 
-Indexed = tuple[tf.Tensor, tf.Tensor, tf.RaggedTensor]
-"""This holds distinct words, their counts, and each text as int32 indices of the words."""
+Indexed = tuple[tf.Tensor, tf.RaggedTensor]
+"""Distinct words, and each text as int32 indices of the words."""
 
 
 def offsets(sizes: tf.Tensor) -> tf.Tensor:
@@ -72,12 +69,10 @@ def isolated(text: tf.Tensor, characters: str, clean: Callable[[tf.Tensor], tf.T
 
 def refined(chunks: tf.RaggedTensor, refine: Callable[[tf.Tensor], tf.RaggedTensor]) -> Indexed:
     """Cuts each distinct chunk further with `refine`."""
-    distinct_chunks, chunk_of, chunk_counts = tf.unique_with_counts(chunks.values)
+    distinct_chunks, chunk_of = tf.unique(chunks.values)
     words = refine(distinct_chunks)
     distinct, word_of = tf.unique(words.values)
-    weights = tf.gather(chunk_counts, rows_of(words))
-    counts = tf.math.unsorted_segment_sum(weights, word_of, tf.size(distinct))
     starts, sizes = (tf.gather(t, chunk_of) for t in (words.row_starts(), words.row_lengths()))
     by_chunk = take(word_of, starts, sizes)
     splits = tf.gather(by_chunk.row_splits, chunks.row_splits)
-    return distinct, counts, ragged(by_chunk.values, splits)
+    return distinct, ragged(by_chunk.values, splits)

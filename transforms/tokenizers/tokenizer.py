@@ -1,47 +1,50 @@
 """Defines how a tokenizer splits text, learns or reads its vocabulary, and decodes ids."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
 from lengthwise.dataset import storage
-from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.dataset.vocabulary import ESCAPES, Vocabulary
+from lengthwise.transforms import lists
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.spec import RESERVED_TOKENS, Spec
-from lengthwise.transforms.tokenizers import ranking, vocab_file
+from lengthwise.transforms.tensors import to_array, to_tensor
+from lengthwise.transforms.tokenizers import chunks, ranking, vocab_file
 from lengthwise.transforms.tokenizers.detokenizer import Detokenizer
 from lengthwise.transforms.tokenizers.splitting import SplitText, rewrite
 
 
-class Analyzer(Protocol):
-    """Gives a tokenizer access to tf.Transform while the graph is traced."""
+class _TokenFile(tf.lookup.TextFileInitializer):
+    """Loads a vocabulary's file, undoing its escapes and leaving out reserved and unused ids."""
 
-    def count(self, tokens: tf.Tensor, counts: tf.Tensor) -> Any:
-        """Adds a batch's token counts to the corpus totals. Returns the path of `graph_file`.
+    _shared_name = ""
 
-        The path may be a tensor whose file exists only after the analysis, so load the file with
-        `table` or `after`.
-        """
+    def __init__(self, path: str, vocabulary: Vocabulary) -> None:
+        index = tf.lookup.TextFileIndex
+        super().__init__(path, tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER)
+        self._vocabulary = vocabulary
 
-    def count_ids(self, ids: tf.Tensor, counts: tf.Tensor) -> None:
-        """Adds a batch's counts of ids to the totals, for a vocabulary that is given."""
-
-    def table(self, file: Any) -> tuple[tf.Tensor, Any]:
-        """Returns a tensor that lookups must depend on, and the file's table of tokens to ids."""
-
-    def after(self, file: Any, make: Callable[[Any], Any]) -> tuple[tf.Tensor, Any]:
-        """Returns a tensor that lookups must depend on, and the tables that `make(file)` loads."""
-
-    def asset(self, name: str) -> bytes:
-        """Returns one of the files from `Tokenizer.read`, which are all saved with the graph."""
-
-    def asset_path(self, name: str) -> str: ...
-
-    def track(self, make: Callable[[], Any]) -> Any:
-        """Calls `make` for an object that holds a resource, and saves it with the graph."""
+    def initialize(self, table: Any) -> Any:
+        lines = tf.io.read_file(tf.convert_to_tensor(self._filename))
+        tokens = tf.raw_ops.StringSplitV2(input=[lines], sep="\n").values
+        lengths = tf.strings.length(tokens)
+        # Not `tf.range`: to know its shape, TensorFlow would read the file while it traces.
+        ids = tf.cumsum(tf.cast(lengths >= 0, tf.int64), exclusive=True)
+        wanted = lengths > 0
+        for reserved in self._vocabulary.reserved_ids:
+            wanted &= ids != reserved
+        for text, escape in reversed(ESCAPES) if self._vocabulary.escaped else ():
+            tokens = tf.strings.regex_replace(tokens, escape, text)
+        # Unwanted lines get a key that no UTF-8 text has, so the table is never empty.
+        return tf.raw_ops.LookupTableImportV2(
+            table_handle=table.resource_handle,
+            keys=tf.where(wanted, tokens, b"\xff"),
+            values=tf.where(wanted, ids, table.default_value),
+        )
 
 
 class ExtendedVocabulary(NamedTuple):
@@ -58,19 +61,19 @@ class Tokenizer:
     """Turns text into ids. By default, the vocabulary is the most frequent whole words.
 
     To add a tokenizer, subclass this in a module with the class's name in lower case, and list it
-    in `catalog.TOKENIZERS`. A word tokenizer needs only `split`. One that learns subwords also
-    overrides `candidates` and `extend_vocabulary`, and one that is given overrides `read`.
+    in `catalog.TOKENIZERS`. A word tokenizer needs only `split`, and is faster with `edges` and
+    `rough`. One that learns subwords also overrides `candidates` and `extend_vocabulary`, and one
+    that is given overrides `read`.
     """
 
     reserved: Sequence[str] = RESERVED_TOKENS
+    edges: chunks.Edges = staticmethod(chunks.whole_texts)
+    """The job cuts texts into chunks by this rule, which must change none of their words."""
+    rough = bytes(range(256))
+    """A chunk that has none of these bytes is one word as it is. The others go to `split`."""
 
     def __init__(self, spec: Spec, vocabulary: Vocabulary, fields: Sequence[Field] = ()) -> None:
         self.spec, self.vocabulary, self.fields = spec, vocabulary, fields
-
-    @property
-    def graph_file(self) -> str:
-        """Returns the name of the asset that the graph's tables load."""
-        return self.vocabulary.name
 
     def derived(self, file: bytes) -> dict[str, bytes]:
         """Returns the assets that are computed from the vocabulary's file alone, by name."""
@@ -80,31 +83,51 @@ class Tokenizer:
         """Splits a `[batch]` tensor of strings into words."""
         raise NotImplementedError
 
-    def listed(self, tokens: tf.RaggedTensor) -> SplitText:
-        """Takes the place of `split` for text that came as lists of tokens, which stay whole."""
-        words = rewrite(tokens.values, self.spec)
-        distinct, _, counts = tf.unique_with_counts(words, tf.int32)
-        return SplitText(words, tokens.with_values, distinct, counts)
+    def whole(self, tokens: tf.Tensor) -> tf.Tensor:
+        """Takes the place of `split` for tokens that came as a list, which stay whole."""
+        return rewrite(tokens, self.spec)
 
-    def table(self, file: Any, analyzer: Analyzer) -> tuple[tf.Tensor, Any]:
-        return analyzer.table(file)
+    def load(self, folder: str) -> Any:
+        """Returns the tables that `look_up` takes. A SavedModel that holds them has their files."""
+        unknown = -1 if self.vocabulary.unk is None else self.vocabulary.unk
+        file = _TokenFile(storage.join(folder, self.vocabulary.name), self.vocabulary)
+        return tf.lookup.StaticHashTable(file, unknown)
 
-    def look_up(self, table: Any, words: tf.Tensor) -> Any:
+    def look_up(self, tables: Any, words: tf.Tensor) -> Any:
         """Returns an id, or a ragged row of ids, for each word."""
-        return table.lookup(words)
+        return tables.lookup(words)
 
-    def encode(self, columns: Sequence[Any], analyzer: Analyzer) -> list[Any]:
-        """Returns the ragged ids of each column of text, and has the analyzer count its words."""
-        splits = [(self.split if c.shape.rank == 1 else self.listed)(c) for c in columns]
-        distinct = tf.concat([split.distinct for split in splits], 0)
-        counts = tf.concat([split.counts for split in splits], 0)
-        ready, table = self.table(analyzer.count(distinct, counts), analyzer)
-        with tf.control_dependencies([ready]):
-            words = [tf.identity(split.words) for split in splits]
-        return [s.place(self.look_up(table, w)) for s, w in zip(splits, words, strict=True)]
+    def continues_prompt(self, folder: str) -> bool:
+        """Returns whether the answer of a join gets the ids that it has after its prompt."""
+        return False
 
-    def count(self, columns: Sequence[tf.RaggedTensor], analyzer: Analyzer) -> None:
-        """Has the analyzer count the final ids. Override it only if `encode` counts nothing."""
+    def encode(self, columns: Sequence[Any], tables: Any) -> list[Any]:
+        """Returns the ids of each column of texts or of lists of tokens, in the graph."""
+
+        def ids(column: Any) -> Any:
+            if isinstance(column, tf.RaggedTensor):
+                split = SplitText(self.whole(column.values), column.with_values)
+            else:
+                split = self.split(column)
+            return split.place(self.look_up(tables, split.words))
+
+        return list(map(ids, columns))
+
+    def index(self, column: pa.Array) -> chunks.Indexed:
+        """Splits a column into the same words in the job, with no vocabulary."""
+        if pa.types.is_large_list(column.type):
+            dictionary, indices = self._whole_tokens(column.flatten())
+            return chunks.Indexed(dictionary, lists.with_values(column, indices))
+        return chunks.refined(chunks.indexed(column, self.edges), self.rough, self._split_chunks)
+
+    def _whole_tokens(self, tokens: pa.Array) -> tuple[pa.Array, pa.Array]:
+        encoded = tokens.dictionary_encode()
+        return to_array(self.whole(to_tensor(encoded.dictionary))), encoded.indices
+
+    def _split_chunks(self, rough: pa.Array) -> chunks.Indexed:
+        split = self.split(to_tensor(rough))
+        indices = split.place(tf.range(tf.size(split.words)))
+        return chunks.Indexed(to_array(split.words), to_array(indices))
 
     def detokenizer(
         self, tokens: Sequence[str], asset: Callable[[str], bytes]
@@ -138,3 +161,11 @@ class Tokenizer:
         new = new.sort_by([("count", "descending"), ("token", "ascending")])
         added = ranking.encode(new["token"], self.vocabulary)
         return ExtendedVocabulary(file + added, len(new), bool(pc.any(new["old"]).as_py()))
+
+
+class GivenTokenizer(Tokenizer):
+    """A model's tokenizer has nothing to learn, so the job goes straight from texts to ids."""
+
+    def ids(self, texts: pa.Array, folder: str) -> pa.Array:
+        """Returns what `encode` does, as lists of int32."""
+        raise NotImplementedError

@@ -28,7 +28,9 @@ def with_tokens(
         if ids.setdefault(role, listed) is None and (getattr(spec, role, True) or spec.pair):
             ids[role] = len(tokens)
             tokens.append(spellings[0])
-    return vocabulary.model_copy(update=ids), {vocabulary.name: vocabulary.encode(tokens)}
+    return vocabulary.model_copy(update=ids | {"size": len(tokens)}), {
+        vocabulary.name: vocabulary.encode(tokens)
+    }
 
 
 def tokens_of(path: str, data: bytes) -> list[str]:

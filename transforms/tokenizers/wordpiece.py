@@ -8,15 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
+from lengthwise.dataset import storage
+from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.tensors import tensorflow_text
-from lengthwise.transforms.tokenizers import cuts, ranking
+from lengthwise.transforms.tokenizers import chunks, cuts, ranking
 from lengthwise.transforms.tokenizers import wordpiece_learning as learning
 from lengthwise.transforms.tokenizers.detokenizer import Detokenizer
 from lengthwise.transforms.tokenizers.slicing import split_in_slices
 from lengthwise.transforms.tokenizers.splitting import Indexed, SplitText, isolated, rewrite
 from lengthwise.transforms.tokenizers.tokenizer import (
-    Analyzer,
     ExtendedVocabulary,
     Tokenizer,
 )
@@ -33,13 +35,11 @@ class _WholeFile(tf.lookup.TextFileInitializer):
 
     _shared_name = ""
 
-    def __init__(self, path: tf.Tensor | str) -> None:
+    def __init__(self, path: str) -> None:
         index = tf.lookup.TextFileIndex
         super().__init__(path, tf.string, index.WHOLE_LINE, tf.string, index.WHOLE_LINE)
 
     def initialize(self, table: Any) -> Any:
-        if tf.executing_eagerly():  # Only the one that is traced into the SavedModel is used.
-            return None
         file = tf.io.read_file(tf.convert_to_tensor(self._filename))
         return tf.raw_ops.LookupTableImportV2(
             table_handle=table.resource_handle, keys=[""], values=[file]
@@ -60,18 +60,21 @@ def _words(text: tf.Tensor, spec: Spec) -> Indexed:
 class WordPiece(Tokenizer):
     """The graph walks a trie of the pieces, in time linear in a word's length."""
 
-    @property
-    def graph_file(self) -> str:
-        return f"{self.vocabulary.name}.trie"
+    def __init__(self, spec: Spec, vocabulary: Vocabulary, fields: Sequence[Field] = ()) -> None:
+        super().__init__(spec, vocabulary, fields)
+        self.edges, rough = chunks.around_punctuation(
+            is_rewritten=bool(spec.lowercase or spec.normalize)
+        )
+        self.rough, self._trie = rough + bytes([*range(0x20), 0x7F]), f"{vocabulary.name}.trie"
 
     def split(self, text: tf.Tensor) -> SplitText:
         return split_in_slices(text, cuts.BETWEEN_WORDS, _words, self.spec)
 
-    def table(self, file: Any, analyzer: Analyzer) -> tuple[tf.Tensor, Any]:
-        return analyzer.after(file, lambda path: tf.lookup.StaticHashTable(_WholeFile(path), ""))
+    def load(self, folder: str) -> Any:
+        return tf.lookup.StaticHashTable(_WholeFile(storage.join(folder, self._trie)), "")
 
-    def look_up(self, table: Any, words: tf.Tensor) -> Any:
-        trie = tf.io.decode_raw(table.lookup(tf.constant("")), tf.uint8)
+    def look_up(self, tables: Any, words: tf.Tensor) -> Any:
+        trie = tf.io.decode_raw(tables.lookup(tf.constant("")), tf.uint8)
         return tensorflow_text().FastWordpieceTokenizer(model_buffer=trie).tokenize(words)
 
     def derived(self, file: bytes) -> dict[str, bytes]:
@@ -87,7 +90,7 @@ class WordPiece(Tokenizer):
         longest = 2**31 - 1 if vocabulary.long_words else _MAX_WORD_BYTES
         unknown = tokens[vocabulary.unk]
         trie = builder.build_fast_wordpiece_model(tokens, longest, "##", unknown, True, False)
-        return {self.graph_file: trie}
+        return {self._trie: trie}
 
     def detokenizer(self, tokens: Sequence[str], asset: Callable[[str], bytes]) -> Detokenizer:
         return Detokenizer([f" {token}".encode() for token in tokens], ("^ ", " ##"))

@@ -67,7 +67,7 @@ def test_the_command_stops_a_function_that_fills_the_memory(lengthwise, tmp_path
 
 def derived(rows, template):
     context = Context(Spec(output="out", derive=f"made={template}"), ())
-    return list(chain.applied(chain.RECORD_STEPS, context, iter([from_dicts(rows, "rows")])))
+    return list(chain.Chain(chain.RECORD_STEPS, context)([from_dicts(rows, "rows")]))
 
 
 def test_columns_that_are_only_joined_have_the_limit_too():

@@ -17,7 +17,8 @@ from lengthwise.transforms.tokenizers.hub.rules import rules_of
 
 def counted(texts):
     pieces = splitting.split(tf.constant(texts), rules_of(learning.untrained()), {})
-    return pa.table([pieces.distinct.numpy(), pieces.counts.numpy()], schema=SCHEMA)
+    counts = Counter(pieces.place(pieces.words).values.numpy())
+    return pa.table([list(counts), list(counts.values())], schema=SCHEMA)
 
 
 @pytest.mark.parametrize("name", ["deu", "tha"])

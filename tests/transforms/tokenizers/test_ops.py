@@ -4,7 +4,6 @@ import functools
 import random
 import string
 import unicodedata
-from collections import Counter
 
 import pyarrow as pa
 import pytest
@@ -106,15 +105,15 @@ def test_real_text(model, encoder, shared_data, name):
     assert encoded(encoder(name), texts) == expected(peer_of(model(name)), texts)
 
 
-def test_pieces_are_counted_and_every_character_is_in_the_librarys_class(model):
+def test_every_character_is_in_the_librarys_class(model):
     """Where versions of Unicode differ, RE2's own classes would fail this."""
     points = [*range(0xD800), *range(0xF900, 0x20000), *range(0x2A000, 0x34000, 7)]
     text = "a".join(map(chr, points))
     pieces = splitting.split(tf.constant([text, "aa 1 aa"]), rules_of(model("smollm2")), {})
     split = peer_of(model("smollm2")).pre_tokenizer.pre_tokenize_str
-    spelt = ("".join(BYTE_LEVEL[byte] for byte in piece) for piece in pieces.distinct.numpy())
-    counts = Counter(piece for each in (text, "aa 1 aa") for piece, _ in split(each))
-    assert dict(zip(spelt, pieces.counts.numpy(), strict=True)) == counts
+    found = pieces.place(pieces.words).values.numpy()
+    spelt = ["".join(BYTE_LEVEL[byte] for byte in piece) for piece in found]
+    assert spelt == [piece for each in (text, "aa 1 aa") for piece, _ in split(each)]
 
 
 @pytest.mark.parametrize("name", ["o200k", "tekken", "qwen3.5", "deepseek"])

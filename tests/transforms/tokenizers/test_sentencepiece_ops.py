@@ -9,7 +9,7 @@ import tensorflow as tf
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers
 from tokenizers import pre_tokenizers as pre
 
-from lengthwise.transforms.tokenizers.continuation import continued
+from lengthwise.transforms.rows.encoding import continued
 from lengthwise.transforms.tokenizers.hub.ops import encoder, lookup, normalizing, splitting
 from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained
 from lengthwise.transforms.tokenizers.hub.rules import UnsupportedError, rules_of
@@ -100,7 +100,7 @@ def encoded(tables):
         rules = rules_of(pretrained, special_tokens=special_tokens)
         loaded = lookup.load(tables(pretrained), lookup.needed_to_encode(rules))
         pieces = splitting.split(tf.constant(texts, tf.string), rules, loaded)
-        return pieces.place(encoder.encode_pieces(pieces.distinct, rules, loaded)).to_list()
+        return pieces.place(encoder.encode_pieces(pieces.words, rules, loaded)).to_list()
 
     return encode
 

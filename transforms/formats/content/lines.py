@@ -6,14 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.arrays import Ints
 from lengthwise.transforms.formats import limits
 from lengthwise.transforms.formats.content import magic, sniffing, streams
 from lengthwise.transforms.formats.content.pieces import Piece, count_lines
 from lengthwise.transforms.formats.records import RawRecords
+from lengthwise.transforms.lists import spans
 
 T = TypeVar("T")
 
@@ -82,6 +81,8 @@ def _passages_in_span(piece: Piece, size: int, file: int, any_bytes: bool) -> It
         yield Passage(b"".join([*partial, ending]), line, 1, uncounted)
     elif uncounted:
         yield Passage(b"", line, 0, uncounted)
+    if piece.on_end:
+        piece.on_end(line + bool(partial) - piece.first_line)
 
 
 def with_line_feeds(chunks: Iterator[streams.Chunk], path: str) -> Iterator[streams.Chunk]:
@@ -108,21 +109,12 @@ def _within_row_limit(data: bytes) -> Iterator[tuple[bytes, int]]:
     yield from _within_row_limit(data[middle:])
 
 
-def slices(data: bytes | NDArray[np.uint8], starts: Ints, stops: Ints) -> pa.Array:
-    """Returns ranges of `data` as a binary array. They must be in order and must not overlap."""
-    offsets = np.zeros(2 * len(starts) + 1, np.int64)
-    offsets[1::2], offsets[2::2] = starts, stops
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    with_gaps = pa.Array.from_buffers(pa.large_binary(), 2 * len(starts), buffers)
-    return with_gaps.take(np.arange(1, 2 * len(starts), 2))
-
-
 def split(data: bytes) -> pa.Array:
     """Returns a passage's lines without their line ends."""
     codes = np.frombuffer(data, np.uint8)
     ends = np.flatnonzero(codes == 10)
     starts = np.append(0, ends + 1)[:-1]
-    return slices(data, starts, ends - (codes[ends - 1] == 13) if b"\r" in data else ends)
+    return spans(data, starts, ends - (codes[ends - 1] == 13) if b"\r" in data else ends)
 
 
 def line_rows(

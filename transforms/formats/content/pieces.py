@@ -1,7 +1,7 @@
 """This module divides a source into pieces that can be read in parallel."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -36,6 +36,8 @@ class Piece:
     """Each file has one span, unless the piece is the whole source."""
     lines: int | None = None
     """The piece has this many lines. It is set only where the spans may hold more."""
+    on_end: Callable[[int], None] | None = None
+    """This is told the number of its lines, once they are read."""
 
     def span(self, file: int = 0) -> Span:
         return self.spans[file] if self.spans else Span()
@@ -114,6 +116,26 @@ def cuts_of(surveys: Sequence[Survey], file: int = 0) -> list[Boundary]:
 def locate_lines(source: Source, surveys: Sequence[Survey]) -> list[Piece]:
     """Returns the pieces of one file in which every line is a record."""
     return between(source, cuts_of(surveys)) if surveys else [whole(source)]
+
+
+def cut_lines(source: Source, index: int) -> Piece:
+    """Returns one of the same pieces with no survey, and so with its lines numbered from 1."""
+    (file,), (first, stop) = source.files, share(source.size, index, source.pieces)
+    end = stop if stop == file.size else _last_line_end(file, first, stop)
+    start = _last_line_end(file, 0, first) if end else 0
+    return Piece(source, index, end - start, spans=(Span(start, end),))
+
+
+def _last_line_end(file: InputFile, start: int, stop: int) -> int:
+    """Returns where the last line that ends in a range does, or 0 if none does."""
+    size = 64 << 10
+    while start < stop:
+        first = max(start, stop - size)
+        data = b"".join(chunk for chunk, _ in streams.chunks(file, size, first, stop))
+        if found := data.rfind(b"\n") + 1:
+            return first + found
+        stop, size = first, min(4 * size, limits.BATCH_BYTES)
+    return 0
 
 
 def between(source: Source, cuts: Sequence[Boundary]) -> list[Piece]:

@@ -19,6 +19,7 @@ from lengthwise.transforms.formats.content.lines import line_rows
 from lengthwise.transforms.formats.content.pieces import (
     Piece,
     Survey,
+    cut_lines,
     locate_lines,
     survey_lines,
     undivided,
@@ -43,9 +44,15 @@ _ARRAY = re.compile(_START + rb"\[")
 
 def locate(source: Source, surveys: Sequence[Survey]) -> list[Piece]:
     """Returns the pieces. A file that starts with `[` may be one array, so it is not divided."""
-    if surveys and (_ARRAY.match(head := _head(source)) or _SPREAD.match(head)):
-        return undivided(source)
-    return locate_lines(source, surveys)
+    return undivided(source) if surveys and _is_one_value(source) else locate_lines(source, surveys)
+
+
+def cut(source: Source, index: int) -> Piece:
+    return undivided(source)[index] if _is_one_value(source) else cut_lines(source, index)
+
+
+def _is_one_value(source: Source) -> bool:
+    return bool(_ARRAY.match(head := _head(source)) or _SPREAD.match(head))
 
 
 def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[RawRecords]:

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lengthwise.transforms.arrays import Ints
-from lengthwise.transforms.formats.content.lines import slices
 from lengthwise.transforms.formats.records import Fault, RawRecords
 from lengthwise.transforms.formats.tables.quoting import Header, Quotes
+from lengthwise.transforms.lists import spans
 
 _BAD_QUOTE = Fault("bad_quote", "A quoted cell goes on after its closing quote.")
 _ESCAPED = Fault("bad_quote", "A quote has a backslash before it, so give --backslash-escapes.")
@@ -39,7 +39,7 @@ class _Cells:
         starts, stops = self.starts[self.first], self.stops[self.last]
         short = self.stops[self.first] - starts <= 2
         suspects = np.flatnonzero(short | (self.codes[starts] <= 32))
-        records = slices(self.data, starts[suspects], stops[suspects])
+        records = spans(self.data, starts[suspects], stops[suspects])
         separator = f"\\x{ord(delimiter):02x}"
         blank = pc.match_substring_regex(records, rf'^(?:(?:""|\s*){separator})*(?:""|\s*)$')
         kept = np.ones(len(starts), bool)
@@ -52,10 +52,10 @@ class _Cells:
     def column(self, cells: Ints) -> pa.Array:
         starts, stops = self.starts[cells], self.stops[cells]
         if not len(self.bounds):
-            return slices(self.data, starts, stops)
+            return spans(self.data, starts, stops)
         opens = self.bounds[::2]
         quoted = opens.take(np.searchsorted(opens, starts), mode="clip") == starts
-        column = slices(self.data, starts + quoted, stops - quoted)
+        column = spans(self.data, starts + quoted, stops - quoted)
         if self._backslashes:
             column = pc.if_else(quoted, pc.replace_substring(column, b"\\\\", b"\\"), column)
         if b'""' not in self.data:

@@ -5,12 +5,18 @@ from collections.abc import Iterator, Sequence
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.formats.content.lines import line_rows
-from lengthwise.transforms.formats.content.pieces import Piece, locate_lines, survey_lines
+from lengthwise.transforms.formats.content.pieces import (
+    Piece,
+    cut_lines,
+    locate_lines,
+    survey_lines,
+)
 from lengthwise.transforms.formats.records import RawRecords
 from lengthwise.transforms.formats.selectors import missing_column
 
 survey = survey_lines
 locate = locate_lines
+cut = cut_lines
 
 
 def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[RawRecords]:

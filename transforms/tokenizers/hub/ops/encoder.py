@@ -29,4 +29,4 @@ class Encoder(tf.Module):
     def __call__(self, text: tf.Tensor) -> tf.RaggedTensor:
         """Returns the int64 ids of each string, with no markers."""
         pieces = splitting.split(text, self._rules, self._tables)
-        return pieces.place(encode_pieces(pieces.distinct, self._rules, self._tables))
+        return pieces.place(encode_pieces(pieces.words, self._rules, self._tables))

@@ -20,20 +20,18 @@ class _TableInitializer(tf.lookup.TextFileInitializer):
 
     _shared_name = ""
 
-    def __init__(self, path: tf.Tensor | str, name: str, saved_only: bool) -> None:
+    def __init__(self, path: str, name: str) -> None:
         index = tf.lookup.TextFileIndex
         super().__init__(path, tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER)
         self._key_dtype, self._value_dtype = (
             tf.int64 if type_ is int else tf.string for type_ in TYPES[name]
         )
-        self._line, self._saved_only = 2 * list(TYPES).index(name), saved_only
+        self._line = 2 * list(TYPES).index(name)
 
     def initialize(self, table: Any) -> Any:
-        if self._saved_only and tf.executing_eagerly():
-            return None
         file = tf.io.read_file(tf.convert_to_tensor(self._filename))
         lines = tf.raw_ops.StringSplitV2(input=[file], sep="\n").values
-        # The lines may be missing: until an analyzer has run, tf.Transform gives a blank file.
+        # The lines may be missing, since a file ends before the tables that it has no use for.
         return tf.raw_ops.LookupTableImportV2(
             table_handle=table.resource_handle,
             keys=_parse(lines[self._line :][:1], self.key_dtype),
@@ -52,10 +50,9 @@ def _default(dtype: tf.DType) -> tf.Tensor:
     return tf.constant(NO_TEXT if dtype == tf.string else ABSENT, dtype)
 
 
-def load(path: tf.Tensor | str, names: Iterable[str], *, saved_only: bool = False) -> Tables:
-    """Loads the named tables. With `saved_only`, they are filled only when a SavedModel loads."""
+def load(path: str, names: Iterable[str]) -> Tables:
     with tf.init_scope():
-        initializers = {name: _TableInitializer(path, name, saved_only) for name in names}
+        initializers = {name: _TableInitializer(path, name) for name in names}
         return {
             name: tf.lookup.StaticHashTable(initializer, _default(initializer.value_dtype))
             for name, initializer in initializers.items()

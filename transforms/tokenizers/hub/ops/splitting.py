@@ -74,7 +74,7 @@ def _find_added(
 def _normalized(text: tf.Tensor, metaspace: Metaspace, tables: Tables) -> tf.Tensor:
     if metaspace.precompiled:
         needed = ((name, tables[name]) for name in ("images", "charsmap"))
-        chunks, _, indices = index_in_slices(text, _BETWEEN_CLUSTERS, _precompiled, *needed)
+        chunks, indices = index_in_slices(text, _BETWEEN_CLUSTERS, _precompiled, *needed)
         chunks = tf.gather(chunks, indices.values)
         text = tf.strings.unsorted_segment_join(chunks, rows_of(indices), tf.size(text))
     return _rewritten(text, metaspace.normalizing)
@@ -85,9 +85,9 @@ def _precompiled(text: tf.Tensor, *tables: tuple[str, Any]) -> Indexed:
     safe = np.zeros((256, 256), np.bool_)
     safe[0x21:0x7F, list(b" \t\r\n")] = True
     chunks = _chunks(text, safe.tobytes())
-    distinct, indices, counts = tf.unique_with_counts(chunks.values)
+    distinct, indices = tf.unique(chunks.values)
     normalized = normalizing.precompiled(distinct, dict(tables))
-    return normalized, counts, ragged(indices, chunks.row_splits)
+    return normalized, ragged(indices, chunks.row_splits)
 
 
 def _rewritten(text: tf.Tensor, rewrites: Rewrites) -> tf.Tensor:
@@ -103,8 +103,7 @@ def _prefixed(text: tf.Tensor) -> tf.Tensor:
 
 def _split(text: tf.Tensor, rules: Rules, tables: Tables) -> SplitText:
     needed = tables.items() if rules.normalizer else ()
-    pieces = split_in_slices(text, rules.places, _indexed, rules, *needed)
-    return pieces._replace(counts=tf.cast(pieces.counts, tf.int64))
+    return split_in_slices(text, rules.places, _indexed, rules, *needed)
 
 
 def _indexed(text: tf.Tensor, rules: Rules, *tables: tuple[str, Any]) -> Indexed:

@@ -1,4 +1,4 @@
-"""The second pass decodes the sounds of the examples that the graph keeps, a few at a time."""
+"""Only the sounds of the examples that are kept are decoded, a few at a time."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,19 +10,18 @@ import orjson
 import pyarrow as pa
 
 from lengthwise.dataset.stats import UNDECODABLE, RecordStats
-from lengthwise.transforms import lists
-from lengthwise.transforms.audio import clips
-from lengthwise.transforms.audio.clips import CLIP, THREADS, VALUE
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.formats.records import Records
-from lengthwise.transforms.graph import interface
-from lengthwise.transforms.graph.apply import Examples
+from lengthwise.transforms.rows.examples import Examples
 
 _SAMPLES_AT_ONCE = 4 << 20
 
 
 def in_chunks(records: Records, field: Field) -> Iterator[Records]:
     """Divides a batch by its sounds' lengths. The first chunk accounts for its input."""
+    if field.kind != "audio":
+        yield records
+        return
     turns = records.columns[field.name].to_numpy().cumsum() // _SAMPLES_AT_ONCE
     edges = [0, *(np.flatnonzero(np.diff(turns)) + 1).tolist(), len(turns)]
     for start, stop in pairwise(edges):
@@ -36,26 +35,21 @@ def in_chunks(records: Records, field: Field) -> Iterator[Records]:
 def with_sounds(examples: Examples, records: Records, field: Field) -> Examples:
     """Gives the examples their samples, and drops those whose files turn out to be damaged."""
 
+    if field.kind != "audio":
+        return examples
+    from lengthwise.transforms.audio import clips  # It needs an extra.
+
     def decoded(clip: bytes, value: bytes) -> bytes | None:
         try:
             return clips.decoded(clips.Clip(*orjson.loads(clip)), value, field.rate or 1)
         except clips.BadSound:
             return None
 
-    columns = (records.columns[name].take(examples.origins).to_pylist() for name in (CLIP, VALUE))
-    with ThreadPoolExecutor(THREADS) as pool:
+    columns = (
+        records.columns[name].take(examples.origins).to_pylist()
+        for name in (clips.CLIP, clips.VALUE)
+    )
+    with ThreadPoolExecutor(clips.THREADS) as pool:
         sounds = pa.array(pool.map(decoded, *columns), pa.large_binary())
     examples = replace(examples, columns=examples.columns | {field.key: sounds})
-    if not sounds.null_count:
-        return examples
-    is_damaged, drops = np.asarray(sounds.is_null()), examples.drops.copy()
-    drops[examples.origins[is_damaged]] = 1 + list(interface.DROP_REASONS).index(UNDECODABLE)
-    kept = np.flatnonzero(~is_damaged)
-    return replace(
-        examples,
-        columns={key: lists.taken(column, kept) for key, column in examples.columns.items()},
-        origins=examples.origins[kept],
-        buckets=examples.buckets[kept],
-        lengths=examples.lengths[kept],
-        drops=drops,
-    )
+    return examples.without(np.asarray(sounds.is_null()), UNDECODABLE)

@@ -1,4 +1,4 @@
-"""The steps share one copy of a model's tokenizer, with its quickest exact engine."""
+"""A process has one copy of a model's tokenizer, with its quickest exact engine."""
 
 import threading
 from functools import cached_property, lru_cache
@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from lengthwise.dataset import storage
 from lengthwise.dataset.vocabulary import Vocabulary
 from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.steps.step import Context
 from lengthwise.transforms.tokenizers.hub import engines
 from lengthwise.transforms.tokenizers.hub.giga_engine import gigatoken
 from lengthwise.transforms.tokenizers.hub.loading import TABLES, pretrained_of, rules_for
@@ -33,11 +32,6 @@ class ModelTokenizer:
         """Returns whether the answer of a join gets the ids that it has after its prompt."""
         return not self.rules or self.rules.continues_prompt
 
-    def needs_tensorflow(self, size: int) -> bool:
-        """Returns whether so many bytes of text would be encoded with TensorFlow's ops."""
-        is_in_graph = size > _BYTES_FOR_THE_LIBRARY and self.rules and not self.rules.metaspace
-        return bool(is_in_graph and not self._quick_engine)
-
     @cached_property
     def _library(self) -> engines.Engine:
         return engines.library(self.pretrained, self._special_tokens)
@@ -49,7 +43,7 @@ class ModelTokenizer:
 
     @cached_property
     def _engine(self) -> engines.Engine:
-        if self.rules and self.needs_tensorflow(self._bytes_seen):
+        if self.rules and not (self.rules.metaspace or self._quick_engine):
             return engines.graph(self.rules, storage.join(self._assets, TABLES))
         return self._quick_engine or self._library
 
@@ -74,6 +68,6 @@ class ModelTokenizer:
 _shared, _LOADING = lru_cache(maxsize=2)(ModelTokenizer), threading.Lock()
 
 
-def model_tokenizer(context: Context) -> ModelTokenizer:
+def model_tokenizer(spec: Spec, vocabulary: Vocabulary, folder: str) -> ModelTokenizer:
     with _LOADING:
-        return _shared(context.spec, context.vocabularies[0], context.assets)
+        return _shared(spec, vocabulary, folder)

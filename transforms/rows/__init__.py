@@ -1,0 +1,1 @@
+"""Records become ids, ids become examples, and examples become rows."""
