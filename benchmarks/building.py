@@ -43,6 +43,20 @@ class Suites:
         older.most_runs = 1  # It is not close.
         race("Words", [ours, newer, older], self._runs)
 
+    def arrow(self) -> None:
+        """Five copies of the corpus, against the fastest script that we know."""
+        five = corpora.repeated(self._corpus, self._work / "five", 5)
+        pairs = corpora.as_pairs(five, self._work / "five_pairs")
+        aligned = [f"--parallel={path.stem}={path}" for path in sorted(pairs.iterdir())]
+        command = [*LENGTHWISE, "build", *aligned, "-o", self._out, "--tokenizer=bpe"]
+        contenders = [
+            self._peer("the Arrow script", five, ["arrow_words.py"]),
+            self._ours("`whitespace`", five, *PLAIN),
+            self._ours("`words`", five, "--vocab-size", "32000"),
+            Contender("`bpe` on aligned pairs", [command], corpora.size(pairs), self._clear),
+        ]
+        race("Learnt vocabularies", contenders, self._runs)
+
     def tensorflow(self) -> None:
         corpus = self._corpus
         textbook = self._peer("textbook tf.Transform", corpus, ["textbook.py"])

@@ -5,6 +5,8 @@ python benchmarks/pretraining.py CORPUS --model FOLDER... [--peer NAME]... [--pe
 CORPUS is a folder of JSON Lines files with the key `text`. With `--peer chats`, it is one such file
 with the keys `question` and `answer`, from which conversations are made.
 PYTHON has `trl` and `gigatoken`, and `datatrove` if that is a peer.
+For `ids` it has `tokenizers` 1.0.
+With `--peer learn`, Lengthwise learns its own BPE.
 """
 
 import argparse
@@ -23,7 +25,9 @@ TITLES = {
     "chats": "`datasets` with `apply_chat_template`, then `pack_dataset`",
     "trl": "`datasets` with `tokenizers`, then `pack_dataset`",
     "datatrove": "datatrove",
-    "gigatoken": "gigatoken into a flat file",
+    "lean": "gigatoken, then NumPy",
+    "learn": "gigatoken's `train_bpe`, then the same",
+    "ids": "`tokenizers`, the ids alone",
 }
 
 if __name__ == "__main__":
@@ -42,7 +46,8 @@ if __name__ == "__main__":
         out, size = Path(work, "out"), corpora.size(args.corpus)
         clear = partial(shutil.rmtree, out, ignore_errors=True)
         for model in args.model:
-            ours = [*LENGTHWISE, "build", args.corpus, "-o", out, "--tokenizer-file", model]
+            tokenizer = "--tokenizer=bpe" if "learn" in args.peer else f"--tokenizer-file={model}"
+            ours = [*LENGTHWISE, "build", args.corpus, "-o", out, tokenizer]
             contenders = [Contender("Lengthwise", [[*ours, *options]], size, clear)]
             for name in args.peer:
                 peer = [args.peers_python, PEERS / "language_model.py", name, model, args.corpus]

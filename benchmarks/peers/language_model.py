@@ -1,6 +1,6 @@
 """Other tools' ways from JSON Lines documents or chats to a model's ids.
 
-language_model.py recipe|chats|trl|datatrove|gigatoken MODEL_FOLDER CORPUS OUT
+language_model.py recipe|lean|learn|ids|chats|trl|datatrove MODEL_FOLDER CORPUS OUT
 """
 
 import json
@@ -78,20 +78,40 @@ def datatrove(tokenizer: str, corpus: Path, out: Path) -> None:
     LocalPipelineExecutor(steps, tasks=2, workers=2, logging_dir=str(out / "logs")).run()
 
 
-def gigatoken(tokenizer: str, corpus: Path, out: Path) -> None:
-    """One flat file, with no check, count, shuffle or packing: the ceiling."""
-    import orjson
-    from gigatoken import Tokenizer
+def lean(tokenizer: str, corpus: Path, out: Path) -> None:
+    """Shuffled rows of 2,048 for each file, cut across documents. It checks and syncs nothing."""
+    import numpy as np
+    from gigatoken import JsonlFileSource, Tokenizer
 
-    engine, end = Tokenizer(tokenizer), end_marker(tokenizer)
-    out.mkdir()
-    with (out / "ids.bin").open("wb") as file:
-        for path in sorted(corpus.iterdir()):
-            texts = [orjson.loads(line)["text"] + end for line in path.read_bytes().splitlines()]
-            engine.encode_batch(texts).layout.content.data.tofile(file)
+    engine = Tokenizer(tokenizer)
+    end = engine.encode(end_marker(tokenizer))[-1]
+    out.mkdir(exist_ok=True)
+    for path in sorted(corpus.iterdir()):
+        documents = engine.encode_files(JsonlFileSource([str(path)], field="text")).layout
+        ids = np.insert(documents.content.data, documents.offsets.data[1:], end)
+        rows = ids[: len(ids) // 2048 * 2048].reshape(-1, 2048)
+        rows[np.random.default_rng(0).permutation(len(rows))].tofile(out / path.stem)
+
+
+def learn(tokenizer: str, corpus: Path, out: Path) -> None:
+    """Learns 32,000 subwords. Then it encodes as `lean` does, with a model as a stand-in."""
+    from gigatoken import JsonlFileSource, train_bpe
+
+    train_bpe(JsonlFileSource(sorted(map(str, corpus.iterdir())), field="text"), 32_000, [])
+    lean(tokenizer, corpus, out)
+
+
+def ids(tokenizer: str, corpus: Path, out: Path) -> None:
+    """The ids alone, which it does not even write. It is meant for `tokenizers` 1.0."""
+    import orjson
+    from tokenizers import Tokenizer
+
+    engine = Tokenizer.from_file(tokenizer)
+    for path in sorted(corpus.iterdir()):
+        engine.encode_batch([orjson.loads(line)["text"] for line in path.read_bytes().splitlines()])
 
 
 if __name__ == "__main__":
     name, model, corpus, out = sys.argv[1:]
-    peer = {each.__name__: each for each in (recipe, chats, trl, datatrove, gigatoken)}[name]
+    peer = {each.__name__: each for each in (recipe, lean, learn, ids, chats, trl, datatrove)}[name]
     peer(str(Path(model, "tokenizer.json")), Path(corpus), Path(out))
