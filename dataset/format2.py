@@ -57,7 +57,6 @@ _FORMAT_2_DEFAULTS: dict[str, Any] = {
     "store": "ids",
     "seed": 0,
     "shuffle": True,
-    "input_rules": 1,
 }
 
 

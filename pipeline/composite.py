@@ -98,13 +98,13 @@ class Build(beam.PTransform):
         if self._example is not None:
             return probing.probe_records(spec, [self._example], self._code)
         if any(
-            f.compared or (f.traits.probed and not (f.declared or f.traits.vocabulary))
+            f.compared or (f.is_probed and not (f.declared or f.has_vocabulary))
             for f in fields_of(spec)
         ):
             raise InputError(
                 "With `vectors`, `keep` or `preference`, give Build one record as its `example`."
             )
-        return padding.with_masks(fields_of(spec), spec)
+        return padding.with_masks(fields_of(spec))
 
 
 def _size(record: Record) -> int:

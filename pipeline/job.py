@@ -27,6 +27,7 @@ from lengthwise.transforms.catalog import traits_of
 from lengthwise.transforms.chat.encoder import check_template
 from lengthwise.transforms.cleaning import benchmarks
 from lengthwise.transforms.cleaning.passages import Passages
+from lengthwise.transforms.fields.conversations import Chat
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.formats import reading
 from lengthwise.transforms.formats.files.commits import commits_of, with_commits
@@ -156,7 +157,7 @@ class Job:
         vocabularies = [initial.vocabulary for initial in initials]
         fields = with_models(spec, fields, vocabularies)
         spec = with_defaults(spec, fields, vocabularies)
-        if any(field.kind == "chat" for field in fields):
+        if any(isinstance(field, Chat) for field in fields):
             check_template(spec, vocabularies[0], assets)
         sequences = sum(field.is_sequence for field in fields)
         plan = like.plan_of(other, spec, sequences) if other else None
@@ -225,7 +226,7 @@ class Job:
 
     @property
     def context(self) -> Context:
-        return Context(self.spec, self.fields, self.code, self.vocabularies, self.asset_path())
+        return Context(self.recipe, self.code, self.asset_path())
 
     def save(
         self, sources: Sequence[Source], divided: Partition, counted: Sequence[ShardGroup] = ()

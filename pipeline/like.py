@@ -1,6 +1,7 @@
 """`--like` takes settings from another dataset, so that the two datasets can be mixed."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from pydantic import ValidationError
 
@@ -8,7 +9,9 @@ from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.layout import Version, open_version
 from lengthwise.dataset.plan import Plan
 from lengthwise.dataset.vocabulary import ASSETS, Vocabulary
-from lengthwise.transforms.fields.field import KINDS, Field, stored_fields
+from lengthwise.transforms.fields.field import Field
+from lengthwise.transforms.fields.kinds import KINDS, stored_fields
+from lengthwise.transforms.fields.texts import Join
 from lengthwise.transforms.planning.buckets.options import (
     PlanOptions,
     cap_of,
@@ -17,7 +20,7 @@ from lengthwise.transforms.planning.buckets.options import (
 )
 from lengthwise.transforms.spec import Spec, stored_spec
 from lengthwise.transforms.tasks import checks
-from lengthwise.transforms.tasks.choice import can_split, fields_of
+from lengthwise.transforms.tasks.choice import fields_of, task_of
 
 _TOKENS = {"tokenizer", "tokenizer_file", "vocab_file", "lowercase", "normalize", "shared_vocab"}
 _NO_EFFECT = {"vocab_size", "min_count", "chat_template"}
@@ -100,7 +103,7 @@ def _inapplicable(merged: Spec, other: Spec) -> Iterator[str]:
         and not other.eos
     ):
         yield "eos"
-    if not any(field.kind == "join" for field in fields):
+    if not any(isinstance(field, Join) for field in fields):
         yield "separator"
     if not any(field.is_labelled for field in fields):
         yield from ("label_case", "renumber_labels")
@@ -114,10 +117,10 @@ def _inapplicable(merged: Spec, other: Spec) -> Iterator[str]:
     if cap and packs_whole(merged) and cap > max(pack_lengths(merged)):
         cap = None
         yield "max_length"
-    same_fields = [field.kind for field in fields] == [field.kind for field in fields_of(other)]
+    same_fields = list(map(type, fields)) == list(map(type, fields_of(other)))
     applies = {
         "truncate": cap or not cap_of(other),  # Shorter rows would cut more than was asked.
-        "split": same_fields or can_split(fields),
+        "split": same_fields or task_of(fields).can_split,
         "stop": same_fields and cap == cap_of(other),
     }
     if not (cap or packs_whole(merged)) or not applies.get(other.overlong or "", True):
@@ -126,10 +129,10 @@ def _inapplicable(merged: Spec, other: Spec) -> Iterator[str]:
 
 def read_alike(other: Version, fields: Sequence[Field]) -> tuple[Field, ...]:
     """Returns `fields`, in which labels and kept values are read as the other dataset's were."""
-    other_fields = {(field.name, field.kind): field for field in stored_fields(other.manifest)}
+    other_fields = {(field.name, type(field)): field for field in stored_fields(other.manifest)}
     return tuple(
-        field.model_copy(update={name: getattr(match, name) for name in _READING})
-        if (match := other_fields.get((field.name, field.kind))) and not field.declared
+        replace(field, **{name: getattr(match, name) for name in _READING})
+        if (match := other_fields.get((field.name, type(field)))) and not field.declared
         else field
         for field in fields
     )

@@ -7,6 +7,8 @@ from typing import Any
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.catalog import FORMATS
 from lengthwise.transforms.fields.field import Field, inputs_of
+from lengthwise.transforms.fields.keep import Keep
+from lengthwise.transforms.fields.numbers import Audio, Size, Vectors
 from lengthwise.transforms.formats import whole_records
 from lengthwise.transforms.formats.content.pieces import whole
 from lengthwise.transforms.formats.files.media import is_media
@@ -23,19 +25,19 @@ _STARTS = ("start", "start_time", "begin", "begin_time")
 def with_media_columns(spec: Spec, sources: Sequence[Source]) -> Spec:
     """Completes `--audio` and `--bucket-by`, and stops if a manifest was given neither."""
     fields = fields_of(spec)
-    is_timed = fields[0].kind in ("audio", "size")
-    is_decided = spec.bucket_by or spec.pack or fields[0].kind == "vectors"
+    is_timed = fields[0].is_timed
+    is_decided = spec.bucket_by or spec.pack or isinstance(fields[0], Vectors)
     if (is_decided and not is_timed) or not (records := _first_records(sources[0], fields)):
         return spec
     media = [name for name in records[0] if all(is_media(each.get(name)) for each in records[:5])]
     counts = (len(record.get("supervisions") or ()) for record in records)
     if is_timed and reads_a_supervision(fields) and max(counts) > 1:
         raise InputError(f"In {sources[0].path}, a cut {SEVERAL_SUPERVISIONS}")
-    if fields[0].kind == "audio":
+    if isinstance(fields[0], Audio):
         return _for_audio(spec, fields[0], records, media, sources[0])
-    if fields[0].kind == "size":
+    if isinstance(fields[0], Size):
         return _for_size(spec, fields, records[0], media, sources[0])
-    if media and not set(media) <= {f.path for f in inputs_of(fields) if f.kind != "keep"}:
+    if media and not set(media) <= {f.path for f in inputs_of(fields) if not isinstance(f, Keep)}:
         number = "duration" if "duration" in records[0] else "COLUMN"
         raise InputError(
             f"{sources[0].path} names recordings in its column {media[0]!r}, but would be bucketed "

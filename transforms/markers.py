@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.vocabulary import Vocabulary
 from lengthwise.transforms.fields.field import Field
+from lengthwise.transforms.fields.texts import PlainText
 from lengthwise.transforms.planning.buckets.options import caps_of
 from lengthwise.transforms.spec import Spec
 
@@ -24,7 +25,7 @@ def start_of(
     Only a text that is predicted from another sequence has one, and only if it does not start with
     that id already.
     """
-    if field.kind not in ("text", "bytes") or sum(other.is_sequence for other in fields) < 2:
+    if not isinstance(field, PlainText) or sum(other.is_sequence for other in fields) < 2:
         return None
     if vocabulary is None:
         return 0  # Bytes have no markers, and this is their padding.

@@ -11,9 +11,11 @@ import pyarrow as pa
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.schema import TRAIN
 from lengthwise.dataset.stats import RecordStats
+from lengthwise.transforms.fields.conversations import Chat
 from lengthwise.transforms.fields.field import Field, inputs_of
-from lengthwise.transforms.fields.lookup import codec_of
 from lengthwise.transforms.fields.messages import awaits_answer, is_conversation
+from lengthwise.transforms.fields.numbers import Audio
+from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.fields.values import plain
 from lengthwise.transforms.formats.columns import to_batch
 from lengthwise.transforms.formats.content.pieces import whole
@@ -24,13 +26,14 @@ from lengthwise.transforms.formats.reading import raw_records
 from lengthwise.transforms.formats.records import RawRecords, Records, python_values
 from lengthwise.transforms.formats.selectors import MissingColumnError, missing_column
 from lengthwise.transforms.formats.whole_records import field_values, from_dicts
+from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.rejects import check_rejects
 from lengthwise.transforms.spec import Spec, holdouts_of
 from lengthwise.transforms.steps import chain
 from lengthwise.transforms.steps.step import Context
 from lengthwise.transforms.tasks import checks
+from lengthwise.transforms.tasks.answers import SIDES
 from lengthwise.transforms.tasks.choice import fields_of
-from lengthwise.transforms.tasks.preference import SIDES
 from lengthwise.transforms.user_code import UserCode
 
 _PROBE_BYTES = 256 << 10
@@ -43,25 +46,26 @@ def probe(
     spec: Spec, sources: Sequence[Source], code: Mapping[str, UserCode] | None = None
 ) -> tuple[Field, ...]:
     """Returns the spec's fields, completed from the first records of each split and format."""
-    fields = with_masks(fields_of(spec), spec)
-    samples, complete = _first_records(Context(spec, fields, code), sources)
-    if found := _pairs_after_conversation(Context(spec, fields, code), sources, samples):
+    fields = with_masks(fields_of(spec))
+    context = Context(Recipe.of(spec, fields), code)
+    samples, complete = _first_records(context, sources)
+    if found := _pairs_after_conversation(context, sources, samples):
         fields, samples, complete = found
         checks.check(spec, fields)
     elif _has_chat_pairs(spec, fields, samples):
         checks.check(spec, fields := fields_of(spec, chat_pairs=True))
-        samples, complete = _first_records(Context(spec, fields, code), sources)
+        samples, complete = _first_records(Context(Recipe.of(spec, fields), code), sources)
     elif spec.preference:
         checks.check(spec, fields)
     fields = _probed(fields, samples)
     # A line of JSON in a text file is text to learn from.
     if all(source.format == "text" for source in sources) and not spec.map:
-        fields = tuple(field.model_copy(update={"spelt": False}) for field in fields)
+        fields = tuple(replace(field, spelt=False) for field in fields)
     # A bad start need not mean a bad corpus, so a part of it is given more room.
     tolerated = spec.max_rejects if complete else max(spec.max_rejects, 0.9)
     batches = [to_batch(rows, inputs_of(fields)) for rows in samples]
     check_rejects(RecordStats.sum(batch.stats() for batch in batches), tolerated, start=True)
-    return _with_sample_rate(fields, batches) if fields[0].kind == "audio" else fields
+    return _with_sample_rate(fields, batches) if isinstance(fields[0], Audio) else fields
 
 
 def _with_sample_rate(fields: Sequence[Field], batches: Sequence[Records]) -> tuple[Field, ...]:
@@ -73,7 +77,7 @@ def _with_sample_rate(fields: Sequence[Field], batches: Sequence[Records]) -> tu
         first = batch.taken(range(min(len(batch.line), _SAMPLE_SOUNDS)))
         clips, faults = clips_of(first, fields[0])
         if rate := fields[0].rate or next((clip.rate for clip in clips if clip.rate), None):
-            return (fields[0].model_copy(update={"rate": rate}), *fields[1:])
+            return (replace(fields[0], rate=rate), *fields[1:])
         failed += first.rejecting(faults).rejects
     cause = f", such as {failed[0]}" if failed else ", since the input starts with no record"
     raise InputError(f"None of the first sounds can be read{cause}.")
@@ -83,7 +87,7 @@ def _has_chat_pairs(spec: Spec, fields: Sequence[Field], samples: Sequence[RawRe
     """Returns whether `--preference` has found conversations, where it first looked for texts."""
     if not spec.preference or spec.chat or spec.join:
         return False
-    texts = [at for at, read in enumerate(inputs_of(fields)) if read.kind == "text"]
+    texts = [at for at, read in enumerate(inputs_of(fields)) if isinstance(read, Text)]
     columns = (python_values(rows.values[at][:_SAMPLE_ROWS]) for rows in samples for at in texts)
     return bool(spec.chat_template) or any(
         2 * sum(is_conversation(plain(value)) for value in column) > len(column)
@@ -105,7 +109,9 @@ def _pairs_after_conversation(
         entries = tuple(f"{side}={name},{side}" for side in SIDES)
         changes = {"chat": entries, "optional": (*spec.optional, name)}
         fields = fields_of(spec.model_copy(update=changes))
-        samples, complete = _first_records(replace(context, fields=fields), sources)
+        samples, complete = _first_records(
+            replace(context, recipe=Recipe.of(spec, fields)), sources
+        )
         values = [v for rows in samples for v in python_values(rows.values[0][:_SAMPLE_ROWS])]
         if 2 * sum(awaits_answer(plain(value)) for value in values) > len(values):
             return fields, samples, complete
@@ -147,7 +153,7 @@ def _first_records(context: Context, sources: Sequence[Source]) -> tuple[list[Ra
 def _after_steps(sources: Sequence[Source], context: Context) -> Iterator[RawRecords]:
     """Yields the fields' values in the first batch of which the user's steps leave anything."""
     fields, pieces = inputs_of(context.fields), list(map(whole, sources))
-    needs_types = any(field.traits.probed and not field.is_text for field in fields)
+    needs_types = any(field.is_probed and not field.is_text for field in fields)
     limit = None if needs_types else _PROBE_BATCHES
     first, second = (chain.whole(pieces, context) for _ in range(2))
     for batch, again in islice(zip(first, second, strict=True), limit):
@@ -177,9 +183,9 @@ def probe_records(
     spec: Spec, records: Sequence[Mapping[str, Any]], code: Mapping[str, UserCode] | None = None
 ) -> tuple[Field, ...]:
     """Does what `probe` does, from records in memory."""
-    fields = with_masks(fields_of(spec), spec)
+    fields = with_masks(fields_of(spec))
     batches = iter([from_dicts(records, "The input")])
-    (batch,) = chain.Chain(chain.RECORD_STEPS, Context(spec, fields, code))(batches)
+    (batch,) = chain.Chain(chain.RECORD_STEPS, Context(Recipe.of(spec, fields), code))(batches)
     if not batch.dicts:
         raise InputError("The steps leave out Build's `example`, so give one that they keep.")
     if _has_chat_pairs(spec, fields, [field_values(batch, inputs_of(fields))]):
@@ -218,16 +224,16 @@ def _probed(fields: Sequence[Field], samples: Sequence[RawRecords]) -> tuple[Fie
         return [plain(value) for column in columns for value in column if value is not None]
 
     def probed(field: Field) -> Field:
-        if field.kind == "chat" and field.parts:
-            parts = tuple(codec_of(part).probed(first(part)) for part in field.parts)
-            return field.model_copy(update={"parts": parts})
-        if not field.traits.probed:
+        if isinstance(field, Chat) and field.parts:
+            parts = tuple(part.probed(first(part)) for part in field.parts)
+            return replace(field, parts=parts)
+        if not field.is_probed:
             return field
-        completed = codec_of(field).probed(first(field))
+        completed = field.probed(first(field))
         if completed.dtype == "float64" and not field.declared:
             at = inputs_of(fields).index(field)
             if all(_is_float32(rows.values[at]) for rows in samples):
-                return completed.model_copy(update={"dtype": "float32", "lossless": True})
+                return replace(completed, dtype="float32", lossless=True)
         return completed
 
     return tuple(map(probed, fields))

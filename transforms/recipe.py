@@ -1,4 +1,4 @@
-"""A recipe is what the options mean for the fields: how each is marked, limited and cut."""
+"""A recipe is what the options mean: the task, and how each field is marked, limited and cut."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,15 +6,17 @@ from fractions import Fraction
 from typing import NamedTuple, Self
 
 from lengthwise.dataset.vocabulary import Vocabulary
-from lengthwise.transforms.fields.field import Field, owner_of
+from lengthwise.transforms.fields.field import Field, ListField, SequenceField, owner_of
 from lengthwise.transforms.markers import markers_of, marks_windows
 from lengthwise.transforms.planning.buckets.options import caps_of
 from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.tasks.choice import task_of
+from lengthwise.transforms.tasks.task import Task
 
 
 class SequenceRecipe(NamedTuple):
-    field: Field
-    followers: tuple[Field, ...]
+    field: SequenceField
+    followers: tuple[ListField, ...]
     """These have a value for each of its tokens."""
     vocabulary: Vocabulary | None
     before: tuple[int, ...]
@@ -38,6 +40,7 @@ class Recipe:
     spec: Spec
     fields: tuple[Field, ...]
     vocabularies: tuple[Vocabulary, ...]
+    task: Task
     sequences: tuple[SequenceRecipe, ...]
     min_length: int | None
     max_ratio: Fraction | None
@@ -49,17 +52,19 @@ class Recipe:
     stores_raw: bool
 
     @classmethod
-    def of(cls, spec: Spec, fields: Sequence[Field], vocabularies: Sequence[Vocabulary]) -> Self:
-        sequences = [field for field in fields if field.is_sequence]
+    def of(
+        cls, spec: Spec, fields: Sequence[Field], vocabularies: Sequence[Vocabulary] = ()
+    ) -> Self:
+        sequences = [field for field in fields if isinstance(field, SequenceField)]
         caps = caps_of(spec, [field.name for field in sequences]) or [None] * len(sequences)
         by_field = {name: vocabulary for vocabulary in vocabularies for name in vocabulary.fields}
         split_at = caps[0] if spec.overlong == "split" else None
 
-        def sequence(field: Field, cap: int | None) -> SequenceRecipe:
+        def sequence(field: SequenceField, cap: int | None) -> SequenceRecipe:
             vocabulary = by_field.get(field.name)
             marked = vocabulary if field.is_marked else None
             before, after = markers_of(marked, spec) if marked else ((), ())
-            others = (f for f in fields if not (f.is_scalar or f.is_sequence))
+            others = (f for f in fields if isinstance(f, ListField) and f.is_per_token)
             return SequenceRecipe(
                 field=field,
                 followers=tuple(f for f in others if owner_of(f, fields) == field),
@@ -81,6 +86,7 @@ class Recipe:
             spec=spec,
             fields=tuple(fields),
             vocabularies=tuple(vocabularies),
+            task=task_of(fields),
             sequences=tuple(map(sequence, sequences, caps)),
             min_length=spec.min_length,
             max_ratio=ratio or None,

@@ -123,9 +123,6 @@ class Spec(PlanOptions):
         "make one record of each run of rows that have the same value in this column",
         "COLUMN",
     )
-    input_rules: Literal[1, 2] = 2
-    """The rules by which files become records have editions. A dataset keeps the edition that it
-    was built with, so that a refresh finds the same records in the same files."""
     max_rejects: Share = option(
         0.01, "stop if more than this share of the records is malformed", "SHARE"
     )

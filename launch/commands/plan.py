@@ -13,14 +13,14 @@ from lengthwise.launch import flags, terminal
 from lengthwise.launch.commands.waiting import describe_waiting
 from lengthwise.launch.flags import Values
 from lengthwise.transforms import overlong
-from lengthwise.transforms.fields.field import stored_fields
+from lengthwise.transforms.fields.kinds import stored_fields
 from lengthwise.transforms.planning.buckets.curve import Curve
 from lengthwise.transforms.planning.buckets.histogram import Histogram
 from lengthwise.transforms.planning.buckets.options import PlanOptions, cap_of
 from lengthwise.transforms.planning.buckets.planner import Planner
 from lengthwise.transforms.planning.buckets.rates import RATES
 from lengthwise.transforms.spec import stored_spec
-from lengthwise.transforms.tasks.choice import can_split
+from lengthwise.transforms.tasks.choice import task_of
 
 _EXAMPLE_BUDGET = 16_384
 _CURVE_ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
@@ -45,7 +45,7 @@ def plan(values: Values) -> None:
         saved = {name: value for name, value in spec if name not in displaced}
         cap = None if values.keys() & {"boundaries", "pack"} else cap_of(spec)
         values = saved | {"max_length": cap} | dict(values)
-        plain_text, timed = can_split(stored_fields(version.manifest)), version.schema.timed
+        plain_text, timed = task_of(stored_fields(version.manifest)).can_split, version.schema.timed
     else:
         histogram = Histogram.read(source)
         plain_text, timed = len(histogram.fields) == 1, None

@@ -15,11 +15,11 @@ from lengthwise.launch.commands.inputs import describe_inputs
 from lengthwise.launch.commands.waiting import describe_waiting
 from lengthwise.launch.terminal import console, counted, say, shape
 from lengthwise.transforms.catalog import traits_of
-from lengthwise.transforms.fields.field import stored_fields
+from lengthwise.transforms.fields.kinds import stored_fields
 from lengthwise.transforms.formats.columns import UNUSED
 from lengthwise.transforms.spec import stored_spec
-from lengthwise.transforms.tasks.chat import REPEATED_CONTEXT
-from lengthwise.transforms.tasks.choice import can_split
+from lengthwise.transforms.tasks.answers import REPEATED_CONTEXT
+from lengthwise.transforms.tasks.choice import task_of
 
 _WORTH_PACKING, _WORTH_BALANCING = 0.05, 0.02
 _TEST_FILES_SHOWN, _COLUMNS_SHOWN = 5, 12
@@ -78,7 +78,7 @@ def _buckets(manifest: Manifest) -> None:
     # Rows fill well if they hold several examples.
     fills_rows = can_pack and not timed and 3 * plan.real_tokens <= sum(row) * sum(plan.examples)
     if fills_rows and plan.real_tokens < (1 - _WORTH_PACKING) * plan.padded_tokens:
-        if not stored_spec(manifest).overlong and can_split(stored_fields(manifest)):
+        if not stored_spec(manifest).overlong and task_of(stored_fields(manifest)).can_split:
             row = [min(row[0], _USUAL_ROW)]
         named = ",".join(f"{name}={length}" for name, length in zip(plan.fields, row, strict=True))
         _line("", f"--pack {named if row[1:] else row[0]} would remove most of it, with one shape")

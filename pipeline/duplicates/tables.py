@@ -4,7 +4,7 @@ A table is a file of fixed-width rows. A record is named by the start of its wor
 by its number among that item's records.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,10 @@ import pyarrow as pa
 
 from lengthwise.transforms.arrays import Ints
 from lengthwise.transforms.cleaning import minhash, texts, words
-from lengthwise.transforms.fields.field import Field, inputs_of
+from lengthwise.transforms.fields.field import inputs_of
+from lengthwise.transforms.fields.keep import Keep
 from lengthwise.transforms.formats.records import Records, arrow_schema
+from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.steps import fingerprints
 from lengthwise.transforms.steps.lengths import is_dropped_for_length
@@ -32,12 +34,12 @@ def kinds_of(spec: Spec) -> list[str]:
     return [EXACT] * spec.dedup + [NEAR] * (spec.near_dedup is not None)
 
 
-def row_type(kind: str, spec: Spec, fields: Sequence[Field]) -> np.dtype[Any]:
+def row_type(kind: str, recipe: Recipe) -> np.dtype[Any]:
     if kind == EXACT:
         return np.dtype([("key", "<u8"), ("rest", "<u8"), ("values", "<u4"), *RECORD, *LOCATION])
-    nothing = pa.RecordBatch.from_pylist([], arrow_schema(inputs_of(fields)))
-    sketch = "sketch", "<u8", len(texts.sides_of(nothing, fields, spec)) * minhash.SKETCH_WORDS
-    keys = "keys", "<u8", minhash.band_count(spec.near_dedup or 1)
+    nothing = pa.RecordBatch.from_pylist([], arrow_schema(inputs_of(recipe.fields)))
+    sketch = "sketch", "<u8", len(texts.sides_of(nothing, recipe)) * minhash.SKETCH_WORDS
+    keys = "keys", "<u8", minhash.band_count(recipe.spec.near_dedup or 1)
     return np.dtype([keys, sketch, *RECORD, *LOCATION])
 
 
@@ -46,7 +48,7 @@ def rows_of(
 ) -> Iterator[Any]:
     """Yields rows for a batch whose first record has the number `first`. `item` is left unset."""
     source = np.array([sources[path] for path in batch.paths], np.int64)[batch.file]
-    layout = row_type(kind, context.spec, context.fields)
+    layout = row_type(kind, context.recipe)
     for records, rows in (_exact if kind == EXACT else _near)(batch, context, layout):
         rows["number"], rows["source"] = first + records, source[records]
         rows["line"] = batch.line[records]
@@ -55,7 +57,7 @@ def rows_of(
 
 def _exact(batch: Records, context: Context, layout: np.dtype[Any]) -> Iterator[tuple[Ints, Any]]:
     def hashes(*, kept: bool) -> Any:
-        read = (field for field in inputs_of(context.fields) if (field.kind == "keep") == kept)
+        read = (field for field in inputs_of(context.fields) if isinstance(field, Keep) == kept)
         return fingerprints.fingerprints([batch.columns[field.name] for field in read])
 
     rows = np.zeros(len(batch.line), layout)
@@ -68,15 +70,15 @@ def _exact(batch: Records, context: Context, layout: np.dtype[Any]) -> Iterator[
 
 def _near(batch: Records, context: Context, layout: np.dtype[Any]) -> Iterator[tuple[Ints, Any]]:
     """A record without words has no row, nor has one that will be dropped for its length."""
-    spec, fields = context.spec, context.fields
+    spec, recipe = context.spec, context.recipe
     stays = ~is_dropped_for_length(batch, context)
     for at in range(0, len(batch.line), _RECORDS_AT_ONCE):
         columns = batch.columns[at : at + _RECORDS_AT_ONCE]
-        sides = list(map(words.words_of, texts.sides_of(columns, fields, spec)))
+        sides = list(map(words.words_of, texts.sides_of(columns, recipe)))
         signatures, sketches = minhash.summaries(sides)
         rows = np.zeros(len(columns), layout)
         rows["keys"], rows["sketch"] = minhash.band_keys(signatures, spec.near_dedup or 1), sketches
-        if (values := fingerprints.fingerprints(texts.values_of(columns, fields))) is not None:
+        if (values := fingerprints.fingerprints(texts.values_of(columns, recipe))) is not None:
             rows["keys"] ^= values.view("<u8")[:, :1]
         wanted = np.flatnonzero(stays[at : at + len(rows)] & (np.diff(sides[0].splits) > 0))
         yield at + wanted, rows[wanted]

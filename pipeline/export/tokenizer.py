@@ -10,7 +10,9 @@ from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.vocabulary import ASSETS, Vocabulary
 from lengthwise.pipeline.export.targets import Request
-from lengthwise.transforms.fields.field import stored_fields
+from lengthwise.transforms.fields.conversations import Chat
+from lengthwise.transforms.fields.kinds import stored_fields
+from lengthwise.transforms.fields.texts import Join, Pair
 from lengthwise.transforms.markers import markers_of
 from lengthwise.transforms.spec import Spec, stored_spec
 from lengthwise.transforms.tokenizers import wordpiece_learning
@@ -28,7 +30,7 @@ def export(request: Request) -> str:
     version, spec = request.version, stored_spec(request.version.manifest)
     vocabulary, files = _vocabulary(version, request.field), dict[str, str]()
     kinds = {
-        field.kind for field in stored_fields(version.manifest) if field.name in vocabulary.fields
+        type(field) for field in stored_fields(version.manifest) if field.name in vocabulary.fields
     }
     tokens, config = version.tokens(vocabulary.name), dict[str, Any]()
     if vocabulary.assets:
@@ -42,23 +44,23 @@ def export(request: Request) -> str:
             files[TOOL_TEMPLATE] = tool_use
     else:
         tokenizer = _of_words(vocabulary, tokens, spec)
-    if "chat" not in kinds and not (spec.tokenizer_file and "pair" in kinds):
+    if Chat not in kinds and not (spec.tokenizer_file and Pair in kinds):
         before, after = markers_of(vocabulary, spec)
         # The end marker of a join follows the answer, which a served model has yet to write.
-        with_markers(tokenizer, before, () if "join" in kinds else after, vocabulary.pair_template)
+        with_markers(tokenizer, before, () if Join in kinds else after, vocabulary.pair_template)
     for role in ("pad", "unk", "bos", "eos"):
         if (id_ := getattr(vocabulary, role)) is not None:
             config[f"{role}_token"] = tokens[id_]
-    if "chat" in kinds and not model.has_bos:
+    if Chat in kinds and not model.has_bos:
         config["bos_token"] = None
     config |= {
         "tokenizer_class": "PreTrainedTokenizerFast",  # Any other class rewrites some rules.
         "padding_side": "right",
-        "split_special_tokens": not (spec.special_tokens or "chat" in kinds),
+        "split_special_tokens": not (spec.special_tokens or Chat in kinds),
         "clean_up_tokenization_spaces": False,
         "model_input_names": [
             "input_ids",
-            *["token_type_ids"] * ("pair" in kinds),
+            *["token_type_ids"] * (Pair in kinds),
             "attention_mask",
         ],
     }

@@ -22,16 +22,19 @@ from lengthwise.pipeline.refresh_options import RefreshOptions
 from lengthwise.pipeline.workspace import Workspace
 from lengthwise.transforms.catalog import TOKENIZER_VERSION, traits_of
 from lengthwise.transforms.cleaning.benchmarks import digest_of_tests
-from lengthwise.transforms.fields.field import stored_fields
+from lengthwise.transforms.fields.kinds import stored_fields
 from lengthwise.transforms.formats.files.sources import Source
 from lengthwise.transforms.model_kinds import with_model
 from lengthwise.transforms.planning.buckets.planner import Planner
 from lengthwise.transforms.rows.packing import token_types
 from lengthwise.transforms.spec import Spec, finds_duplicates, stored_spec
 from lengthwise.transforms.tasks import checks
-from lengthwise.transforms.tasks.chat import with_settings
+from lengthwise.transforms.tasks.answers import with_settings
 from lengthwise.transforms.tasks.choice import with_models
 from lengthwise.transforms.user_code import UserCode, digest_of
+
+_RETIRED = ("input_rules",)
+"""Released manifests store these options, which no longer have any effect."""
 
 
 def refresh_job(
@@ -44,8 +47,9 @@ def refresh_job(
 ) -> Job:
     """Returns the job for a refresh, with its files saved. The `outdated` parts are read anew."""
     manifest = earlier.manifest
+    stored = {name: value for name, value in manifest.options.items() if name not in _RETIRED}
     try:
-        spec = options.located(Spec(**manifest.options | {"output": earlier.root}))
+        spec = options.located(Spec(**stored | {"output": earlier.root}))
         checks.check(spec)
     except (ValidationError, InputError) as error:
         faults = error.errors() if isinstance(error, ValidationError) else []

@@ -18,7 +18,7 @@ from lengthwise.dataset.manifest import ShardGroup
 from lengthwise.dataset.origins import input_paths, origins_of
 from lengthwise.pipeline.inspection.documents import Documents, check_has_rows
 from lengthwise.pipeline.inspection.shards import ShardReader, in_parallel
-from lengthwise.transforms.fields.field import EXAMPLE_ID
+from lengthwise.transforms.fields.keep import EXAMPLE_ID
 from lengthwise.transforms.hashing import mixed
 
 _RECORD = np.dtype([("content", np.uint64), ("file", np.int64), ("line", np.int64)])

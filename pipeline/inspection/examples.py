@@ -15,9 +15,12 @@ from lengthwise.dataset.manifest import Bucket, Manifest, Shard, ShardGroup
 from lengthwise.dataset.order.table import check_shards
 from lengthwise.dataset.origins import input_paths, origins_of
 from lengthwise.pipeline.inspection.shards import ShardReader
-from lengthwise.transforms.fields.field import Field, owner_of, stored_fields, with_example_id
-from lengthwise.transforms.fields.lookup import codec_of
-from lengthwise.transforms.fields.lossmask import LossMask
+from lengthwise.transforms.fields.field import Field, owner_of
+from lengthwise.transforms.fields.keep import with_example_id
+from lengthwise.transforms.fields.kinds import stored_fields
+from lengthwise.transforms.fields.labels import MultiLabel
+from lengthwise.transforms.fields.numbers import Size
+from lengthwise.transforms.fields.texts import LossMask
 from lengthwise.transforms.serving.decoding import Decoder
 from lengthwise.transforms.spec import stored_spec
 
@@ -164,14 +167,14 @@ def _example(
     decoder: Decoder, bucket: int, row: dict[Field, Any], source: str | None
 ) -> DecodedExample:
     lengths = {
-        field.name: sum(value) if field.kind == "size" else len(value) // field.width
+        field.name: sum(value) if isinstance(field, Size) else len(value) // field.width
         for field, value in row.items()
         if field.is_sequence
     }
-    shown = (field for field in row if not isinstance(codec_of(field), LossMask))
+    shown = (field for field in row if not isinstance(field, LossMask))
     values = {field.name: _value(field, row, decoder) for field in shown}
     marked = {
-        f.name: values[f.name] if f.traits.companion else decoder.text(ids, f.name, markers=True)
+        f.name: values[f.name] if f.companion else decoder.text(ids, f.name, markers=True)
         for f, ids in row.items()
         if f.is_text
     }
@@ -180,15 +183,15 @@ def _example(
 
 def _value(field: Field, row: dict[Field, Any], decoder: Decoder) -> Any:
     value = row[field]
-    if field.kind == "multilabel":
-        return decoder.decode(codec_of(field).shown(value), field.name)
-    if not field.traits.companion:
-        if field.traits.vocabulary:
+    if isinstance(field, MultiLabel):
+        return decoder.decode(field.shown(value), field.name)
+    if not field.companion:
+        if field.has_vocabulary:
             return decoder.decode(value, field.name)
-        return codec_of(field).shown(value)
+        return field.shown(value)
     (companion,) = (other for other in row if other.owner == field.name)
     text = decoder.text(value, field.name, markers=True)
-    if not isinstance(codec_of(companion), LossMask):
+    if not isinstance(companion, LossMask):
         return text
     # Each run ends where the text of the ids so far does, which keeps the spaces between runs.
     shown, start, count = [], 0, 0

@@ -15,8 +15,10 @@ from lengthwise.dataset.layout import Version
 from lengthwise.dataset.manifest import Manifest, Shard
 from lengthwise.dataset.vocabulary import MODEL
 from lengthwise.pipeline.inspection.shards import Columns, DamagedShard, ShardReader, in_parallel
-from lengthwise.transforms.fields.field import Field, owner_of, stored_fields, with_example_id
-from lengthwise.transforms.fields.lookup import codec_of
+from lengthwise.transforms.fields.field import Field, owner_of
+from lengthwise.transforms.fields.keep import with_example_id
+from lengthwise.transforms.fields.kinds import stored_fields
+from lengthwise.transforms.fields.numbers import Size
 from lengthwise.transforms.planning.buckets.options import packs_whole
 from lengthwise.transforms.spec import stored_spec
 
@@ -103,7 +105,7 @@ def _check(manifest: Manifest, columns: Columns, shape: Mapping[str, int], befor
         column, name = columns[field.key], repr(field.name)
         if field.is_sequence:
             lengths[field], rest = np.divmod(_sizes(column), field.width)
-            if field.kind == "size":
+            if isinstance(field, Size):
                 lengths[field] = _sums(column, column.values.to_numpy())
             refuse(rest, f"has part of a vector in {name}")
             refuse((lengths[field] == 0) & (not field.optional), f"has an empty {name}")
@@ -182,7 +184,7 @@ def _sums(column: pa.Array, terms: Any) -> Any:
 def _valid_ids(manifest: Manifest, field: Field) -> range | None:
     """Returns the range of a field's ids, or None for a field that holds no ids."""
     if not (vocabulary := manifest.vocabulary(field.name)):
-        return codec_of(field).valid_ids()
+        return field.valid_ids()
     spec = stored_spec(manifest)
     has_untagged_tokens = not field.is_scalar and (spec.bos or spec.eos or field.by_word)
     can_lack_label = field.is_labelled and (has_untagged_tokens or field.ignored or field.optional)

@@ -18,7 +18,7 @@ from lengthwise.dataset.vocabulary import Vocabulary
 from lengthwise.pipeline.report import curve, lengths, timeline
 from lengthwise.pipeline.report.sources import tokens_by_source
 from lengthwise.transforms.catalog import traits_of
-from lengthwise.transforms.fields.field import stored_fields
+from lengthwise.transforms.fields.kinds import stored_fields
 from lengthwise.transforms.planning.buckets.demand import Demand
 from lengthwise.transforms.planning.buckets.histogram import Histogram
 from lengthwise.transforms.spec import stored_spec

@@ -162,7 +162,7 @@ class FindDuplicates(Stage):
 
     def _rows(self, table: _Table) -> Any:
         data = checksums.read(self.workspace.locate(table.file), table.file)
-        return np.frombuffer(data, tables.row_type(table.kind, self.job.spec, self.job.fields))
+        return np.frombuffer(data, tables.row_type(table.kind, self.job.recipe))
 
     @monitored
     def _slice(self, table: _Table) -> _Entries:

@@ -24,6 +24,7 @@ from lengthwise.pipeline.stage import Stage, monitored
 from lengthwise.pipeline.stages.graph import graph_files
 from lengthwise.transforms import overlong
 from lengthwise.transforms.catalog import TOKENIZER_VERSION
+from lengthwise.transforms.fields.kinds import to_stored
 from lengthwise.transforms.planning.buckets.histogram import Histogram
 from lengthwise.transforms.rejects import check_rejects, nothing_usable
 from lengthwise.transforms.rows.packing import schema_of
@@ -66,10 +67,10 @@ class Publish(Stage):
             lengthwise_version=metadata.version("lengthwise"),
             tokenizer_version=TOKENIZER_VERSION,
             options=job.spec.model_dump(mode="json"),
-            fields=[field.model_dump(mode="json") for field in job.fields],
+            fields=list(map(to_stored, job.fields)),
             code_digest=digest_of(job.code),
             tests_digest=job.pending.tests_digest,
-            row_schema=schema_of(job.spec, job.fields, vocabularies, max_segments),
+            row_schema=schema_of(job.recipe, vocabularies, max_segments),
             vocabularies=vocabularies,
             plan=plan,
             lengths=analysis.lengths.histogram,

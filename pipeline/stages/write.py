@@ -22,7 +22,7 @@ from lengthwise.pipeline.publishing import encoding
 from lengthwise.pipeline.spill import Spill, spill
 from lengthwise.pipeline.stage import Distribute, Stage, merged, monitored
 from lengthwise.transforms import lists, origins
-from lengthwise.transforms.fields.field import EXAMPLE_ID, with_example_id
+from lengthwise.transforms.fields.keep import EXAMPLE_ID, with_example_id
 from lengthwise.transforms.planning.balance import classes_of
 from lengthwise.transforms.rows.packing import packed, row_squares, token_types, without_origins
 

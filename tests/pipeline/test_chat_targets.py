@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,9 +16,10 @@ from lengthwise.pipeline import Spec
 from lengthwise.transforms.formats.columns import UNUSED
 from lengthwise.transforms.formats.content.pieces import whole
 from lengthwise.transforms.formats.files.sources import list_sources
+from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.steps import chain
 from lengthwise.transforms.steps.step import Context
-from lengthwise.transforms.tasks.chat import with_settings
+from lengthwise.transforms.tasks.answers import with_settings
 from lengthwise.transforms.tasks.choice import fields_of
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -46,7 +48,7 @@ def write(folder, name, records):
 
 def chosen(path, fields=None, **options):
     spec = Spec(inputs=path, output="out", **options)
-    context = Context(spec, fields or fields_of(spec))
+    context = Context(Recipe.of(spec, fields or fields_of(spec)))
     return list(chain.chosen(list(map(whole, list_sources(spec))), context))
 
 
@@ -83,10 +85,10 @@ def test_the_unused_columns_are_noted_in_each_format(tmp_path, name, options):
 def test_the_settings_that_a_refresh_adds_move_no_record_between_splits(tmp_path):
     path = write(tmp_path, "a.jsonl", [{"m": chat(f"So {n}"), "system": "Hi"} for n in range(40)])
     spec = Spec(inputs=path, output="out", chat="m", holdout="valid=0.5")
-    released = tuple(field.model_copy(update={"settings": ()}) for field in fields_of(spec))
+    released = tuple(replace(field, settings=()) for field in fields_of(spec))
     pieces = list(map(whole, list_sources(spec)))[:1]
     (before,), (after,) = (
-        chain.chosen(pieces, Context(spec, fields, holdout="valid"))
+        chain.chosen(pieces, Context(Recipe.of(spec, fields), holdout="valid"))
         for fields in (released, with_settings(released))
     )
     assert before.line.tolist() == after.line.tolist() != []

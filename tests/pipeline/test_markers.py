@@ -12,7 +12,6 @@ from lengthwise.dataset import InputError, load
 from lengthwise.dataset.stats import Drop, RecordStats
 from lengthwise.dataset.vocabulary import Vocabulary
 from lengthwise.pipeline import Spec, build, refresh
-from lengthwise.transforms.fields.lookup import codec_of
 from lengthwise.transforms.markers import markers_of
 from lengthwise.transforms.steps.special_tokens import CheckSpecialTokens
 from lengthwise.transforms.tasks.choice import fields_of, with_defaults
@@ -166,9 +165,7 @@ def test_the_separator_goes_between_the_columns_that_have_text(separator, column
     field = fields_of(Spec(output="out", join="text=a,b,c", separator=separator, tokenizer="bpe"))[
         0
     ]
-    texts = codec_of(field).texts(
-        {n: tf.constant([c]) for n, c in zip("abc", columns, strict=True)}
-    )
+    texts = field.text_columns({n: tf.constant([c]) for n, c in zip("abc", columns, strict=True)})
     assert [text.numpy()[0].decode() for text in texts] == [prompt, columns[-1]]
 
 

@@ -11,7 +11,7 @@ from lengthwise.dataset import InputError, load
 from lengthwise.launch import cli
 from lengthwise.pipeline import Spec, build, refresh
 from lengthwise.transforms.overlong import with_default_overlong
-from lengthwise.transforms.tasks.choice import can_split, fields_of
+from lengthwise.transforms.tasks.choice import fields_of, task_of
 
 BOOKS = [" ".join(sentences(40, seed)) for seed in range(3)]
 
@@ -107,7 +107,10 @@ def test_no_usable_record_names_the_reason(tmp_path):
 )
 def test_the_default_cuts_only_at_a_limit_that_was_given(options, policy):
     spec = Spec(output="out", **options)
-    assert with_default_overlong(spec, plain_text=can_split(fields_of(spec))).overlong == policy
+    assert (
+        with_default_overlong(spec, plain_text=task_of(fields_of(spec)).can_split).overlong
+        == policy
+    )
 
 
 def test_plan_follows_the_same_rule(tmp_path, capsys):

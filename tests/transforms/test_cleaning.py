@@ -14,6 +14,7 @@ from lengthwise.transforms.cleaning import minhash
 from lengthwise.transforms.cleaning.words import words_of
 from lengthwise.transforms.fields.field import inputs_of
 from lengthwise.transforms.formats.records import Records
+from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.steps.step import Context
 from lengthwise.transforms.tasks.choice import fields_of
@@ -89,12 +90,12 @@ def near_copies(records, threshold=0.8, **options):
 
     def raw(record, field):
         value = record if isinstance(record, str) else record.get(field.name, "")
-        return json.dumps(value) if value and field.kind in ("chat", "turns", "setting") else value
+        return json.dumps(value) if value and field.is_json else value
 
     columns = {f.name: column([raw(record, f) for record in records]) for f in inputs_of(fields)}
     batch = Records(pa.record_batch(columns), ["a"], 0 * numbers, numbers, [], 0)
     rows = np.concatenate(
-        list(tables.rows_of(tables.NEAR, batch, Context(spec, fields), 0, {"a": 0}))
+        list(tables.rows_of(tables.NEAR, batch, Context(Recipe.of(spec, fields)), 0, {"a": 0}))
     )
     entries = comparing.near_entries(rows, comparing.shared(comparing.bands_of(rows)))
     _, found = comparing.findings(tables.NEAR, entries, np.zeros(len(entries), int), threshold)

@@ -16,7 +16,7 @@ from lengthwise.dataset import InputError, Loader, load
 from lengthwise.pipeline import Spec, build
 from lengthwise.pipeline.job import Job
 from lengthwise.transforms.steps.wrapped_lines import first_cut_line
-from lengthwise.transforms.tasks.choice import fields_of, tasks_for
+from lengthwise.transforms.tasks.choice import fields_of, task_of
 
 ROBERTA = {"architectures": ["RobertaForMaskedLM"], "max_position_embeddings": 16}
 REAL_BART = {"model_type": "bart", "is_encoder_decoder": True, "max_position_embeddings": 16}
@@ -55,7 +55,7 @@ def test_the_task_suits_the_model_or_the_build_asks(tmp_path, tokenizer, config,
         with pytest.raises(InputError, match=expected):
             job_for(tmp_path, tokenizer, config, **options)
     else:
-        assert tasks_for(job_for(tmp_path, tokenizer, config, **options).fields)[0].name == expected
+        assert task_of(job_for(tmp_path, tokenizer, config, **options).fields).name == expected
 
 
 @pytest.mark.downloads

@@ -7,6 +7,8 @@ from released import FIXTURES
 
 from lengthwise.dataset import format2
 from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.transforms.fields.kinds import to_stored
+from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.rows.packing import schema_of
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.tasks.choice import fields_of
@@ -45,7 +47,7 @@ CASES = [
 @pytest.mark.parametrize(("options", "task", "targets"), CASES, ids=str)
 def test_the_options_tell_the_task(options, task, targets):
     spec = Spec(output="out", **options)
-    schema = schema_of(spec, fields_of(spec), [], None)
+    schema = schema_of(Recipe.of(spec, fields_of(spec)), [], None)
     assert (schema.task, list(schema.targets)) == (task, targets)
     assert schema.causal == (task in ("language_model", "chat", "prompt_and_answer"))
 
@@ -60,11 +62,11 @@ def test_format_2_gets_the_schema_that_a_refresh_of_it_would_store(name, options
     vocabulary = Vocabulary(name="text", fields=texts, tokenizer="words", size=9, pad=2)
     content |= {
         "options": options,
-        "fields": [field.model_dump() for field in fields],
+        "fields": [to_stored(field) for field in fields],
         "vocabularies": [vocabulary.model_dump()],
     }
     derived = format2.completed(content, "").row_schema
-    stored = schema_of(spec, fields, [vocabulary], derived.max_segments)
+    stored = schema_of(Recipe.of(spec, fields), [vocabulary], derived.max_segments)
     # Only a refresh gives a decoder its start token, since that changes the batches.
     features = tuple(feature.model_copy(update={"start": None}) for feature in stored.features)
     assert derived == stored.model_copy(update={"features": features})

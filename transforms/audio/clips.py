@@ -12,7 +12,7 @@ import orjson
 import soundfile
 
 from lengthwise.dataset import storage
-from lengthwise.transforms.fields.audio import EMBEDDED, RECORDING
+from lengthwise.transforms.fields.numbers import EMBEDDED, RECORDING
 from lengthwise.transforms.formats.files.listing import stamp_of
 
 CLIP, VALUE = "_clip", "_sound"

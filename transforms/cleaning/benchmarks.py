@@ -6,7 +6,7 @@ from typing import Any
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.cleaning.benchmark_records import texts_of
 from lengthwise.transforms.cleaning.passages import BenchmarkText
-from lengthwise.transforms.fields.field import Field
+from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.formats.files.sources import Source, digest, list_sources
 from lengthwise.transforms.spec import Spec
 
@@ -43,7 +43,7 @@ def read_texts(sources: list[Source]) -> list[BenchmarkText]:
     texts, size = list[BenchmarkText](), 0
     for number, source in enumerate(sources):
         pieces, records, before = reading.locate(source, [])[:1], list[tuple[Any, int]](), size
-        for batch in whole_records.read(pieces, [Field(name="text", kind="text", path="text")]):
+        for batch in whole_records.read(pieces, [Text(name="text", path="text")]):
             for reject in batch.rejects:
                 raise InputError(
                     f"--decontaminate cannot read {reject}, so it would miss that text."

@@ -11,44 +11,47 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lengthwise.dataset.schema import EMBEDDING
+from lengthwise.transforms.fields.conversations import Chat, Setting
 from lengthwise.transforms.fields.field import Field, inputs_of, inputs_with_words
+from lengthwise.transforms.fields.labels import Tags
 from lengthwise.transforms.fields.messages import THOUGHT_KEYS, Message
+from lengthwise.transforms.fields.texts import Join
+from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.tasks.choice import tasks_for
 
 SYSTEM_ROLES = ("system", "developer")
 SYSTEM_COLUMNS = ("system", "system_prompt")
 
 _SPACE = pa.scalar(b" ", pa.large_binary())
-_JSON_KINDS = ("chat", "turns", "setting")
 
 
 def texts_in(columns: pa.RecordBatch, fields: Sequence[Field]) -> Iterator[pa.Array]:
     """Yields each column of text. A conversation is all that its messages say, think and call."""
     for field in (*inputs_with_words(fields), *_settings(fields)):
         column = columns[field.name]
-        if field.kind in _JSON_KINDS:
+        if field.is_json:
             column = _column([_text_of(value, field) for value in _values(column)])
         yield column
 
 
-def sides_of(columns: pa.RecordBatch, fields: Sequence[Field], spec: Spec) -> list[pa.Array]:
+def sides_of(columns: pa.RecordBatch, recipe: Recipe) -> list[pa.Array]:
     """Returns columns of text. Two records are near-duplicates only if they are alike in each.
 
     The first is the whole record. Each target is one. If a record has several inputs, another
     leaves out the longest, since a shared context would hide that two questions differ.
     """
+    fields = recipe.fields
     sequences = [field for field in fields if field.is_sequence and inputs_with_words([field])]
-    tags = [pc.binary_join(columns[f.name], _SPACE) for f in fields if f.kind == "tags"]
-    if chats := [field for field in sequences if field.kind == "chat"]:
-        others = [field for field in sequences if field.kind != "chat"]
-        whole, *sides = _sides_of_chats(columns, chats, spec)
+    tags = [pc.binary_join(columns[f.name], _SPACE) for f in fields if isinstance(f, Tags)]
+    if chats := [field for field in sequences if isinstance(field, Chat)]:
+        others = [field for field in sequences if not isinstance(field, Chat)]
+        whole, *sides = _sides_of_chats(columns, chats, recipe.spec)
         texts = list(texts_in(columns, others))
         return [_joined([whole, *texts]), *sides, *texts]
     texts_by_name = {field.name: columns[field.name] for field in inputs_with_words(fields)}
     whole = _joined(list(texts_by_name.values()))
-    names = [field.parts[-1].name for field in sequences if field.kind == "join"]
-    if tasks_for(fields)[0].name == EMBEDDING:
+    names = [field.parts[-1].name for field in sequences if isinstance(field, Join)]
+    if recipe.task.name == EMBEDDING:
         names = list(texts_by_name)
     elif not names and len(sequences) > 1:
         names = [inputs_with_words(sequences[-1:])[-1].name]
@@ -60,15 +63,14 @@ def sides_of(columns: pa.RecordBatch, fields: Sequence[Field], spec: Spec) -> li
     return [whole, *rest, *targets, *tags]
 
 
-def values_of(columns: pa.RecordBatch, fields: Sequence[Field]) -> list[pa.Array]:
+def values_of(columns: pa.RecordBatch, recipe: Recipe) -> list[pa.Array]:
     """Returns the columns without words, such as labels, which near-duplicates have in common."""
+    fields, targets = recipe.fields, recipe.task.targets
     read = [field for field in inputs_of(fields) if field not in inputs_with_words(fields)]
-    targets = tasks_for(fields)[0].targets(fields)
-    unlearnt = ("keep", "setting", "size")
     return [
         columns[field.name]
         for field in read
-        if field.kind != "tags" and (field.kind not in unlearnt or field in targets)
+        if not isinstance(field, Tags) and (field.is_learnt_from or field in targets)
     ]
 
 
@@ -116,7 +118,9 @@ def _turns_of(
 
 
 def _settings(fields: Sequence[Field]) -> list[Field]:
-    return [f for f in inputs_of([f for f in fields if f.kind == "chat"]) if f.kind == "setting"]
+    return [
+        f for f in inputs_of([f for f in fields if isinstance(f, Chat)]) if isinstance(f, Setting)
+    ]
 
 
 def _values(column: pa.Array) -> list[Any]:
@@ -124,7 +128,7 @@ def _values(column: pa.Array) -> list[Any]:
 
 
 def _text_of(value: Any, field: Field) -> str:
-    if field.kind == "setting":
+    if isinstance(field, Setting):
         return " ".join(_leaves(value))
     return value if isinstance(value, str) else " ".join(map(_said, value))
 

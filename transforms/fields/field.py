@@ -1,68 +1,73 @@
-"""A field says where one part of an example is read from, and what it becomes."""
+"""A field says where one part of an example is read from, and what it becomes.
+
+Each kind of field is a subclass, which knows how its values are read, combined, stored and shown.
+A *raw* value is what the graph takes. A *stored* value is what the graph returns and a shard holds.
+Methods on tensors import TensorFlow themselves, so that reading files does not load it.
+"""
 
 import re
-from collections.abc import Sequence
-from typing import Literal, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict
+import numpy as np
+import pyarrow as pa
 
-from lengthwise.dataset.manifest import Manifest
-from lengthwise.dataset.schema import PackedKeys, Role, packed_keys_of
-from lengthwise.transforms.spec import Spec
-
-
-class Kind(NamedTuple):
-    codec: str
-    """This names the codec's class, which is in the module of the same name in lower case."""
-    suffix: str
-    """The key of the field's values ends with this."""
-    extent: Literal["sequence", "token", "example"]
-    """A field is a sequence, or has a value for each token of one, or has one value."""
-    role: Role
-    vocabulary: Literal["tokens", "labels", None] = None
-    binary: bool = False
-    """If this is true, the input need not be text."""
-    probed: bool = False
-    """If this is true, `Codec.probed` refines the field from the first records."""
-    markers: bool = True
-    """If this is true and a tokenizer makes the field, `--bos` and `--eos` apply."""
-    companion: str | None = None
-    """A field of this other kind is made along with it."""
-
-
-KINDS = {
-    "text": Kind("Text", "_ids", "sequence", "tokens", "tokens", probed=True),
-    "bytes": Kind("Bytes", "_bytes", "sequence", "tokens", binary=True),
-    "join": Kind("Join", "_ids", "sequence", "tokens", "tokens", companion="loss_mask"),
-    "pair": Kind("Pair", "_ids", "sequence", "tokens", "tokens", markers=False, companion="types"),
-    "chat": Kind(
-        "Chat", "_ids", "sequence", "tokens", "tokens", markers=False, companion="loss_mask"
-    ),
-    "turns": Kind("Turns", "", "example", "value"),
-    "setting": Kind("Setting", "", "example", "value"),
-    "ids": Kind("Ids", "_ids", "sequence", "tokens"),
-    "vectors": Kind("Vectors", "_vectors", "sequence", "vectors", probed=True),
-    "audio": Kind("Audio", "_samples", "sequence", "samples"),
-    "size": Kind("Size", "", "sequence", "size", probed=True),
-    "tags": Kind("Tags", "_ids", "token", "tags", "labels", probed=True),
-    "targets": Kind("Targets", "_ids", "token", "targets"),
-    "loss_mask": Kind("LossMask", "", "token", "loss_mask"),
-    "types": Kind("Types", "", "token", "token_types"),
-    "label": Kind("Label", "", "example", "label", "labels", probed=True),
-    "multilabel": Kind("MultiLabel", "", "example", "label", "labels"),
-    "keep": Kind("Keep", "", "example", "value", probed=True),
-}
+from lengthwise.dataset.schema import Encoding, PackedKeys, Role, packed_keys_of
+from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.transforms import lists
+from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.fields.values import plain
+from lengthwise.transforms.ragged import Ops, Rows, Vector
 
 KeepType = Literal["string", "int64", "float32", "float64"]
 
 RESERVED_KEYS = ("bucket", "row_mask", "example_id")
 
 
-class Field(BaseModel):
-    model_config = ConfigDict(frozen=True)
+class Composed(NamedTuple):
+    ids: Rows
+    lengths: Vector
+    """These count the tokens before any truncation."""
+    companion: Rows | None = None
+    """These are the values of the field that is made along with it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Field:
+    """By default, a field has one value for each example. A kind that is read needs `convert`."""
+
+    kind: ClassVar[str]
+    """The manifest stores this name, and the option that declares such a field has it."""
+    suffix: ClassVar[str] = ""
+    """The key of the field's values ends with this."""
+    role: ClassVar[Role] = "value"
+    companion: ClassVar["type[ListField] | None"] = None
+    """A field of this other kind is made along with it."""
+    is_scalar: ClassVar[bool] = True
+    is_sequence: ClassVar[bool] = False
+    is_text: ClassVar[bool] = False
+    """A tokenizer makes the field's ids."""
+    is_marked: ClassVar[bool] = False
+    """The field takes `<s>` and `</s>`."""
+    is_labelled: ClassVar[bool] = False
+    """A vocabulary of labels gives the field's ids."""
+    is_tagging: ClassVar[bool] = False
+    """The input has a target for each word or token of the first sequence."""
+    is_timed: ClassVar[bool] = False
+    """The field's length is a duration, or a number that stands for one."""
+    is_binary: ClassVar[bool] = False
+    """The input need not be text."""
+    is_json: ClassVar[bool] = False
+    """A raw value is JSON."""
+    is_probed: ClassVar[bool] = False
+    """`probed` refines the field from the first records."""
+    is_learnt_from: ClassVar[bool] = True
+    """A model sees or predicts the values, even if its task does not name them as targets."""
+    has_words: ClassVar[bool] = False
+    """The input holds text or messages, which cleaning compares."""
 
     name: str
-    kind: str
     path: str
     """This is a column, or a path into a nested record such as `a[0].b`."""
     width: int = 1
@@ -114,7 +119,7 @@ class Field(BaseModel):
     """The zeros of this column, such as `attention_mask`, mark padding to remove from the field."""
 
     @classmethod
-    def parse(cls, entry: str, kind: str) -> Self:
+    def parse(cls, entry: str) -> Self:
         """Reads `NAME` or `NAME=PATH`."""
         name, _, path = entry.partition("=")
         if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
@@ -122,30 +127,46 @@ class Field(BaseModel):
                 f"the field name {name!r} must be a letter followed by letters, digits or "
                 f"underscores; name it with NAME={path or name}"
             )
-        return cls(name=name, kind=kind, path=path or name)
+        return cls(name=name, path=path or name)
 
     @property
-    def traits(self) -> Kind:
-        return KINDS[self.kind]
+    def raw_type(self) -> pa.DataType:
+        return pa.large_binary()
 
     @property
-    def is_sequence(self) -> bool:
-        """Returns whether the field has a length of its own."""
-        return self.traits.extent == "sequence"
+    def stored_type(self) -> pa.DataType:
+        return pa.int64()
 
     @property
-    def is_scalar(self) -> bool:
-        return self.traits.extent == "example"
+    def encoding(self) -> Encoding:
+        return "int64"
 
     @property
-    def is_text(self) -> bool:
-        """Returns whether a tokenizer makes the field's ids."""
-        return self.traits.vocabulary == "tokens"
+    def batch_dtype(self) -> str:
+        return "int32"
 
     @property
-    def is_marked(self) -> bool:
-        """Returns whether the field takes `<s>` and `</s>`."""
-        return self.is_text and self.traits.markers
+    def absent(self) -> Any:
+        """Returns the raw value of an optional field that is missing."""
+        return b""
+
+    @property
+    def padding(self) -> int:
+        """Returns what batches are padded with, unless the field's vocabulary has a padding id."""
+        return 0
+
+    @property
+    def is_per_token(self) -> bool:
+        """Returns whether the field has a value for each token of a sequence."""
+        return not (self.is_scalar or self.is_sequence)
+
+    @property
+    def has_loss_mask(self) -> bool:
+        return self.companion is not None and self.companion.role == "loss_mask"
+
+    @property
+    def has_vocabulary(self) -> bool:
+        return self.is_text or self.is_labelled
 
     @property
     def inputs(self) -> tuple["Field", ...]:
@@ -153,22 +174,13 @@ class Field(BaseModel):
 
     @property
     def texts(self) -> tuple["Field", ...]:
-        """Returns what is tokenized: the field's inputs, unless a separator joins them first."""
-        if self.kind in ("chat", "audio"):
-            return (self,)
-        if self.separator == "":
-            return self.inputs
-        names = f"_{self.name}_prompt", f"_{self.name}_answer"
-        return tuple(Field(name=name, kind="text", path="") for name in names)
-
-    @property
-    def is_labelled(self) -> bool:
-        return self.traits.vocabulary == "labels"
+        """Returns what is tokenized."""
+        return self.inputs
 
     @property
     def key(self) -> str:
         """Returns the name of the field's values in a row and in a batch."""
-        return self.name + self.traits.suffix
+        return self.name + self.suffix
 
     @property
     def length_key(self) -> str:
@@ -183,6 +195,78 @@ class Field(BaseModel):
         """Returns every name that the field occupies."""
         return {self.name, self.key, *([self.length_key] if self.is_sequence else [])}
 
+    def probed(self, sample: Sequence[Any]) -> "Field":
+        """Returns the field with the width or the type that a sample of its first values shows."""
+        return self
+
+    def convert(self, value: Any) -> Any:
+        """Returns the raw form of a Python value, which is never None, or raises `Unusable`."""
+        raise NotImplementedError
+
+    def convert_column(self, values: pa.Array) -> Any:
+        """Converts a whole column with no nulls. This is an optional fast path for `convert`.
+
+        It returns None if the column's type needs `convert` for every value, and raises
+        `pa.ArrowInvalid` if only some of the values do.
+        """
+        return None
+
+    def from_arrow(self, value: Any) -> Any:
+        """Adapts a nested value of Arrow's, in which each object has the keys of all the others."""
+        return plain(value)
+
+    def raw_tensor(self, value: Any) -> Any:
+        """Adapts a batch that a user gave to `transform` to the form that the graph takes."""
+        return value
+
+    def text_columns(self, columns: Mapping[str, Any]) -> list[Any]:
+        """Returns a tensor for each of `texts`, given those of its inputs by name."""
+        return [columns[source.name] for source in self.inputs]
+
+    def finished(self, value: Any, ops: Ops) -> Any:
+        """Returns the stored column of a scalar field, given its raw column or its ids."""
+        return value
+
+    def shown(self, stored: Any) -> Any:
+        """Returns one stored Python value in a readable form, for a field with no vocabulary."""
+        return stored
+
+    def valid_ids(self) -> range | None:
+        """Returns the ids that a field with no vocabulary may hold, or None if it holds no ids."""
+        return None
+
+
+class ListField(Field):
+    """A field that is stored as a flat list, with `width` items for each token."""
+
+    is_scalar = False
+    suffix = "_ids"
+    role: ClassVar[Role] = "tokens"
+    stored_type: pa.DataType = pa.large_list(pa.int64())
+    absent: Any = []
+    marks: tuple[int, int] = (0, 0)
+    """A field with a value for each token has these values at `<s>` and `</s>`."""
+
+    def compose(
+        self, parts: Sequence[Rows], vocabulary: Vocabulary | None, cut: int | None, ops: Ops
+    ) -> Composed:
+        """Combines the ids of the field's texts. The result will be truncated to `cut`, if set."""
+        return Composed(parts[0], ops.lengths(parts[0]) // self.width)
+
+    def column_lengths(self, column: pa.Array) -> Ints:
+        """Returns the number of tokens in each row of a stored Arrow column."""
+        return np.diff(lists.offsets_of(column)) // self.width
+
+    def regrouped(self, column: pa.Array, lengths: Ints) -> pa.Array:
+        """Returns the tokens of a stored column, in the same order, in rows of these lengths."""
+        return lists.regrouped(column, np.append(0, np.cumsum(lengths * self.width)))
+
+
+class SequenceField(ListField):
+    """A list with a length of its own."""
+
+    is_sequence = True
+
 
 def inputs_of(fields: Sequence[Field]) -> tuple[Field, ...]:
     """Returns the fields that are read. An input that several fields share is listed once."""
@@ -191,7 +275,7 @@ def inputs_of(fields: Sequence[Field]) -> tuple[Field, ...]:
 
 def inputs_with_words(fields: Sequence[Field]) -> list[Field]:
     """Returns the inputs that hold text or messages, which cleaning compares."""
-    return [f for f in inputs_of(fields) if f.kind in ("text", "bytes", "chat", "turns")]
+    return [f for f in inputs_of(fields) if f.has_words]
 
 
 def texts_of(fields: Sequence[Field]) -> tuple[Field, ...]:
@@ -199,20 +283,7 @@ def texts_of(fields: Sequence[Field]) -> tuple[Field, ...]:
     return tuple({part.name: part for field in fields for part in field.texts}.values())
 
 
-def owner_of(field: Field, fields: Sequence[Field]) -> Field:
+def owner_of(field: Field, fields: Sequence[Field]) -> SequenceField:
     """Returns the sequence whose length `field` has: itself, its owner, or the first field."""
     name = field.name if field.is_sequence else field.owner or fields[0].name
-    return next(other for other in fields if other.name == name)
-
-
-EXAMPLE_ID = Field(name="example_id", kind="keep", path="example_id")
-"""The example id comes from no column and bypasses the graph. Otherwise it is a kept string."""
-
-
-def with_example_id(fields: Sequence[Field], spec: Spec) -> tuple[Field, ...]:
-    return (*fields, EXAMPLE_ID) if spec.example_id else tuple(fields)
-
-
-def stored_fields(manifest: Manifest) -> tuple[Field, ...]:
-    """Returns the fields that a dataset was built with."""
-    return tuple(map(Field.model_validate, manifest.fields))
+    return next(f for f in fields if isinstance(f, SequenceField) and f.name == name)

@@ -5,23 +5,25 @@ A chat comes from its step in this form, and a graph takes it wherever it cannot
 
 from collections.abc import Sequence
 
+from lengthwise.transforms.fields.conversations import Chat
 from lengthwise.transforms.fields.field import Field
+from lengthwise.transforms.fields.numbers import Ids
 
 
 def ids_input(text: Field) -> Field:
-    return Field(name=f"{text.name.lstrip('_')}_ids", kind="ids", path="")
+    return Ids(name=f"{text.name.lstrip('_')}_ids", path="")
 
 
 def word_lengths_input(text: Field) -> Field:
     """It has the number of tokens in each word of a tagged text."""
-    return Field(name=f"{text.name}_word_lengths", kind="ids", path="")
+    return Ids(name=f"{text.name}_word_lengths", path="")
 
 
 def ready_inputs(field: Field, fields: Sequence[Field]) -> list[Field]:
     """Returns the ids of each of its texts, and then a chat's mask or the words' lengths."""
     inputs = list(map(ids_input, field.texts))
-    if field.kind == "chat":
-        inputs.append(Field(name=f"{field.name}_loss_mask", kind="ids", path=""))
+    if isinstance(field, Chat):
+        inputs.append(Ids(name=f"{field.name}_loss_mask", path=""))
     elif is_tagged(field, fields):
         inputs.append(word_lengths_input(field))
     return inputs

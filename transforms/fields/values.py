@@ -1,4 +1,4 @@
-"""The codecs share these functions for reading a Python value."""
+"""The kinds of field share these functions for reading a Python value or an Arrow column."""
 
 import ast
 import datetime
@@ -12,7 +12,11 @@ from typing import Any
 
 import numpy as np
 import orjson
+import pyarrow as pa
 
+from lengthwise.transforms.arrays import Ints
+
+STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 FLOAT_LIMIT = float(np.finfo(np.float32).max)
 
 _PRINTED = (datetime.date, datetime.time, decimal.Decimal, uuid.UUID)
@@ -110,3 +114,17 @@ def lists_in(sample: Sequence[Any]) -> list[list[Any]]:
         with suppress(Unusable):
             parsed.append(spelt_list(utf8(value)) if isinstance(value, str | bytes) else value)
     return [value for value in parsed if isinstance(value, list)]
+
+
+def require(condition: Any) -> None:
+    """Makes `convert_column` fall back to `convert`, unless `condition` holds for all values."""
+    if not np.all(condition):
+        raise pa.ArrowInvalid
+
+
+def flattened(values: pa.Array) -> tuple[Ints, pa.Array] | None:
+    """Returns the lengths and the items of a column of lists, or None for any other column."""
+    if not isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        return None
+    require(not (items := values.flatten()).null_count)
+    return values.value_lengths().to_numpy().astype(np.int64), items

@@ -12,11 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from lengthwise.dataset.stats import SAMPLES_PER_REASON, Drop, RecordStats
-from lengthwise.transforms.fields.codec import STRINGS, Codec, require
+from lengthwise.transforms.fields.conversations import VERDICT
 from lengthwise.transforms.fields.field import Field
-from lengthwise.transforms.fields.lookup import codec_of
-from lengthwise.transforms.fields.setting import VERDICT
-from lengthwise.transforms.fields.values import Unusable, plain
+from lengthwise.transforms.fields.values import STRINGS, Unusable, plain, require
 from lengthwise.transforms.formats import padding
 from lengthwise.transforms.formats.records import (
     Fault,
@@ -41,7 +39,7 @@ def to_batch(rows: RawRecords, fields: Sequence[Field]) -> Records:
     arrays = []
     for index, (values, field) in enumerate(zip(rows.values, fields, strict=True)):
         field_faults: dict[int, Fault] = {}
-        arrays.append(_column(values, codec_of(field), 0, field_faults))
+        arrays.append(_column(values, field, 0, field_faults))
         for row in field_faults.keys() - faults.keys():
             faults[row], faulty_field[row] = field_faults[row], index
     columns = pa.RecordBatch.from_arrays(arrays, schema=arrow_schema(fields))
@@ -96,31 +94,31 @@ def _excerpt(value: Any) -> str:
     return reprlib.repr(value)[:_EXCERPT]
 
 
-def _column(values: Any, codec: Codec, first_row: int, faults: dict[int, Fault]) -> pa.Array:
+def _column(values: Any, field: Field, first_row: int, faults: dict[int, Fault]) -> pa.Array:
     """Returns the field's column, with a null at each row that it adds to `faults`."""
     try:
-        if (column := _convert_column(values, codec)) is not None:
+        if (column := _convert_column(values, field)) is not None:
             return column
     except (pa.ArrowInvalid, UnicodeError, OverflowError):
         if len(values) > _FAN_OUT:  # Divide the values, so that few are converted singly.
             step = max(-(-len(values) // _FAN_OUT), _FAN_OUT)
             starts = range(0, len(values), step)
             return pa.concat_arrays(
-                [_column(values[at : at + step], codec, first_row + at, faults) for at in starts]
+                [_column(values[at : at + step], field, first_row + at, faults) for at in starts]
             )
-    results, adapt = [], plain if isinstance(values, list) else codec.from_arrow
+    results, adapt = [], plain if isinstance(values, list) else field.from_arrow
     for row, value in enumerate(map(adapt, python_values(values)), first_row):
         try:
-            if codec.field.optional and _is_absent(value):
-                results.append(codec.absent)
+            if field.optional and _is_absent(value):
+                results.append(field.absent)
                 continue
             if value is None:
                 raise Unusable("missing_field", "is absent or null")
-            results.append(codec.convert(value))
+            results.append(field.convert(value))
         except Unusable as unusable:
-            faults[row] = _fault(unusable.reason, codec.field.path, unusable.problem)
+            faults[row] = _fault(unusable.reason, field.path, unusable.problem)
             results.append(None)
-    return pa.array(results, codec.raw_type)
+    return pa.array(results, field.raw_type)
 
 
 def _is_absent(value: Any) -> bool:
@@ -136,17 +134,17 @@ def _fault(reason: str, column: str, problem: str) -> Fault:
     return Fault(reason, f"{column} {problem}.")
 
 
-def _convert_column(values: Any, codec: Codec) -> Any:
+def _convert_column(values: Any, field: Field) -> Any:
     """Converts all the values at once. Returns None if their type does not allow that."""
     if isinstance(values, list):
         types = set(map(type, values))
-        if codec.field.optional and types == {type(None)}:
-            return _convert_column(pa.nulls(len(values)), codec)
+        if field.optional and types == {type(None)}:
+            return _convert_column(pa.nulls(len(values)), field)
         if not (expected := types & {str, bytes} or types & {int}):
             return None
         require(types == expected)
         values = pa.array(values, pa.int64() if int in types else pa.large_binary())
-    if codec.field.optional and values.null_count == len(values):
-        return pa.repeat(pa.scalar(codec.absent, codec.raw_type), len(values))
+    if field.optional and values.null_count == len(values):
+        return pa.repeat(pa.scalar(field.absent, field.raw_type), len(values))
     require(not values.null_count)
-    return codec.convert_column(values)
+    return field.convert_column(values)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.fields.field import Field
+from lengthwise.transforms.fields.keep import Keep
+from lengthwise.transforms.fields.numbers import Ids, Vectors
 from lengthwise.transforms.formats import limits
 from lengthwise.transforms.formats.content.pieces import Piece
 from lengthwise.transforms.formats.records import Fault, Gatherer, RawRecords, python_values
@@ -24,7 +26,7 @@ def grouped(
     read: Read, by: str, pieces: Sequence[Piece], fields: Sequence[Field], size: int
 ) -> Iterator[RawRecords]:
     names = list(dict.fromkeys([by, *(name for field in fields for name in _columns(field))]))
-    columns = [Field(name="column", kind="keep", path=name) for name in names]
+    columns = [Keep(name="column", path=name) for name in names]
     gatherer = Gatherer(len(fields))
     for piece in pieces:
         path, seen = piece.source.path, set[Any]()
@@ -49,7 +51,7 @@ def grouped(
 
 
 def _columns(field: Field) -> list[str]:
-    return field.path.split(",") if field.kind == "vectors" else [field.path]
+    return field.path.split(",") if isinstance(field, Vectors) else [field.path]
 
 
 def _steps(batches: Iterator[RawRecords], names: Sequence[str], path: str) -> Iterator[_Step]:
@@ -71,14 +73,14 @@ def _steps(batches: Iterator[RawRecords], names: Sequence[str], path: str) -> It
 def _record(steps: Sequence[_Step], fields: Sequence[Field], by: str) -> list[Any] | Fault:
     record: list[Any] = []
     for field in fields:
-        if field.kind == "vectors":
+        if isinstance(field, Vectors):
             names = _columns(field)
             record.append([_numbers(step.values[name] for name in names) for step in steps])
             continue
         values = [step.values[field.path] for step in steps]
         if field.is_scalar and any(repr(value) != repr(values[0]) for value in values):
             return Fault("wrong_type", f"{field.path} varies within one {by}, as only --tags may.")
-        if field.kind == "ids":
+        if isinstance(field, Ids):
             values = _numbers(values)
         record.append(values[0] if field.is_scalar else values)
     return record

@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.transforms.fields.codec import flattened
 from lengthwise.transforms.fields.field import Field
-from lengthwise.transforms.fields.values import Unusable, plain, spelt_list, utf8
+from lengthwise.transforms.fields.numbers import Ids
+from lengthwise.transforms.fields.values import Unusable, flattened, plain, spelt_list, utf8
 from lengthwise.transforms.formats.records import Fault, RawRecords, python_values
-from lengthwise.transforms.spec import Spec
 
 _IDS, _MASK = "input_ids", "attention_mask"
 _NOT_AN_INPUT = re.compile("label|target|output|decoder")
 _FLAGS = {b"0": 0, b"False": 0, b"false": 0, b"True": 1, b"true": 1}
 
 
-def with_masks(fields: Sequence[Field], spec: Spec) -> tuple[Field, ...]:
+def with_masks(fields: Sequence[Field]) -> tuple[Field, ...]:
     """Names the mask of each field of ids, and of the tags that follow the first of them.
 
     Any file may have that column or lack it. If a field reads the mask itself, it is kept as data.
@@ -29,9 +28,9 @@ def with_masks(fields: Sequence[Field], spec: Spec) -> tuple[Field, ...]:
     paths = {field.path for field in fields}
 
     def mask_of(field: Field) -> str | None:
-        if field.kind in ("tags", "targets"):
+        if field.is_tagging:
             field = fields[0]
-        if field.kind != "ids":
+        if not isinstance(field, Ids):
             return None
         if _IDS in field.path:
             mask = field.path.replace(_IDS, _MASK)
@@ -41,7 +40,7 @@ def with_masks(fields: Sequence[Field], spec: Spec) -> tuple[Field, ...]:
             return None
         return None if mask in paths else mask
 
-    return tuple(field.model_copy(update={"padding_mask": mask_of(field)}) for field in fields)
+    return tuple(replace(field, padding_mask=mask_of(field)) for field in fields)
 
 
 def mask_columns(fields: Sequence[Field], format_name: str = "") -> dict[str, Field]:
@@ -49,7 +48,7 @@ def mask_columns(fields: Sequence[Field], format_name: str = "") -> dict[str, Fi
     if format_name in ("text", "documents", "conll", "conllu", "npy", "blocks", "audio"):
         return {}
     names = [field.padding_mask for field in fields if field.padding_mask]
-    return {name: Field(name="_mask", kind="ids", path=name, optional=True) for name in names}
+    return {name: Ids(name="_mask", path=name, optional=True) for name in names}
 
 
 def removed(rows: RawRecords, fields: Sequence[Field]) -> RawRecords:
@@ -95,11 +94,11 @@ def _unpadded(value: Any, mask: Any, field: Field) -> Any:
         except (TypeError, ValueError):
             raise Unusable("wrong_type", "is not a list of ones and zeros") from None
     if len(items) != len(flags):
-        if field.kind != "ids":
+        if not isinstance(field, Ids):
             return value  # Tags may have been saved without the padding.
         raise Unusable("wrong_mask", f"has {len(flags):,} values for {len(items):,} ids")
     kept = list(compress(items, flags))
-    return b" ".join(kept) if field.kind == "ids" and kept and type(kept[0]) is bytes else kept
+    return b" ".join(kept) if isinstance(field, Ids) and kept and type(kept[0]) is bytes else kept
 
 
 def _items(value: Any) -> list[Any] | None:

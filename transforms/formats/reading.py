@@ -15,7 +15,9 @@ from typing import Any, Protocol, cast
 import numpy as np
 
 from lengthwise.transforms.catalog import FORMATS
+from lengthwise.transforms.fields.conversations import Setting
 from lengthwise.transforms.fields.field import Field, inputs_of
+from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.formats import grouping, limits, padding, selectors
 from lengthwise.transforms.formats.columns import noting_unused, to_batch
 from lengthwise.transforms.formats.content.pieces import Piece, Survey, whole
@@ -72,8 +74,7 @@ def _batches(pieces: Sequence[Piece], fields: Sequence[Field]) -> Iterator[Recor
     ):
         # Bytes that come out of a decoder are text, and can be as invalid as text can.
         wanted = [
-            field.model_copy(update={"kind": "text"}) if encoding and field.traits.binary else field
-            for field in fields
+            Text(**vars(field)) if encoding and field.is_binary else field for field in fields
         ]
         pieces = list(run)
         header = _header(pieces[0])
@@ -124,7 +125,7 @@ def _read_filling_absent(
         absent += [
             n
             for n, field in enumerate(fields)
-            if field.kind == "setting" and field.path.isidentifier() and field.path not in names
+            if isinstance(field, Setting) and field.path.isidentifier() and field.path not in names
         ] * error.column.isidentifier()
         present = [field for n, field in enumerate(fields) if n not in absent]
         for rows in _read_filling_absent(read, piece, present, size):

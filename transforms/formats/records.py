@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 
 from lengthwise.dataset.stats import SAMPLES_PER_REASON, Drop, RecordStats
 from lengthwise.transforms.arrays import Ints
-from lengthwise.transforms.fields.codec import STRINGS
 from lengthwise.transforms.fields.field import Field
-from lengthwise.transforms.fields.lookup import codec_of
-from lengthwise.transforms.fields.text import ITEM
+from lengthwise.transforms.fields.texts import ITEM
+from lengthwise.transforms.fields.values import STRINGS
 from lengthwise.transforms.formats import limits
 
 _REJECTS_PER_BATCH = 1 << 15
@@ -207,9 +206,7 @@ class Gatherer:
 
 
 def arrow_schema(fields: Sequence[Field]) -> pa.Schema:
-    return pa.schema(
-        [pa.field(each.name, codec_of(each).raw_type, nullable=False) for each in fields]
-    )
+    return pa.schema([pa.field(each.name, each.raw_type, nullable=False) for each in fields])
 
 
 def coalesced(batches: Iterable[Records]) -> Iterator[Records]:

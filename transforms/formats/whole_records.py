@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from lengthwise.transforms.catalog import FORMATS
 from lengthwise.transforms.fields.field import Field, inputs_of
+from lengthwise.transforms.fields.keep import Keep
+from lengthwise.transforms.fields.texts import Bytes, Text
 from lengthwise.transforms.fields.values import plain
 from lengthwise.transforms.formats import limits, reading, selectors
 from lengthwise.transforms.formats.columns import noting_unused, skipping_binaries, to_batch
@@ -18,7 +20,7 @@ from lengthwise.transforms.formats.records import Fault, RawRecords, Records, as
 from lengthwise.transforms.formats.tables import reader as tables
 from lengthwise.transforms.formats.tables.headers import positions
 
-_WHOLE = Field(name="record", kind="keep", path=selectors.WHOLE)
+_WHOLE = Keep(name="record", path=selectors.WHOLE)
 _NO_OBJECT = Fault("wrong_type", "The record is not an object with keys.")
 
 
@@ -26,7 +28,7 @@ def read(
     pieces: Sequence[Piece], fields: Sequence[Field], size: int | None = None
 ) -> Iterator[Records]:
     """`fields` name the columns of the formats that do not name their own, such as CoNLL."""
-    any_bytes = any(field.traits.binary for field in fields)
+    any_bytes = any(field.is_binary for field in fields)
     for (name, _, wanted), run in groupby(pieces, partial(_request, fields)):
         for rows in (
             reading.raw_records(list(run), wanted, size or limits.OBJECT_BYTES) if wanted else ()
@@ -62,8 +64,8 @@ def _request(fields: Sequence[Field], piece: Piece) -> tuple[str, Any, Sequence[
         names = ["text", "label"] if source.format == "documents" else ["text"]
     else:
         return source.format, source.encoding, fields
-    kind = "bytes" if any(field.traits.binary for field in fields) else "text"
-    return source.format, source.encoding, [Field(name="c", kind=kind, path=n) for n in names]
+    kind = Bytes if any(field.is_binary for field in fields) else Text
+    return source.format, source.encoding, [kind(name="c", path=n) for n in names]
 
 
 def _decoded(value: Any, keeps_bytes: bool) -> Any:
@@ -99,7 +101,7 @@ def spelling_of(path: str, records: Records) -> str:
 def field_values(records: Records, fields: Sequence[Field]) -> RawRecords:
     """Picks the value of each of the fields out of the dicts."""
     dicts = records.dicts or []
-    named = [f.model_copy(update={"path": spelling_of(f.path, records)}) for f in fields]
+    named = [replace(f, path=spelling_of(f.path, records)) for f in fields]
     rows = reading.record_rows(dicts, named, "", 1)
     names = selectors.names_in(dicts[0]) if dicts else None
     return replace(rows, paths=records.paths, file=records.file, line=records.line, names=names)

@@ -13,8 +13,9 @@ from typing import Any
 import tensorflow as tf
 
 from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.transforms.fields.conversations import Chat
 from lengthwise.transforms.fields.field import Field
-from lengthwise.transforms.fields.lookup import codec_of
+from lengthwise.transforms.fields.numbers import Audio, Size
 from lengthwise.transforms.fields.tokenized import ready_inputs
 from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.rows.encoding import encoded
@@ -28,7 +29,7 @@ BUCKET = "bucket"
 
 def why_not_in_graph(field: Field, vocabularies: Sequence[Vocabulary]) -> str | None:
     """Returns the reason why no graph can take this field as text, if there is one."""
-    if field.kind == "chat":
+    if isinstance(field, Chat):
         return "a chat template is no graph"
     reason = vocabularies[0].unsupported_in_graph_reason if field.is_text else None
     return reason and f"the graph cannot hold its tokenizer: {reason}"
@@ -36,8 +37,8 @@ def why_not_in_graph(field: Field, vocabularies: Sequence[Vocabulary]) -> str | 
 
 def graph_inputs(recipe: Recipe) -> list[Field]:
     def inputs(field: Field) -> Sequence[Field]:
-        if field.kind == "audio":
-            return [Field(name=field.name, kind="size", path="")]
+        if isinstance(field, Audio):
+            return [Size(name=field.name, path="")]
         is_ready = why_not_in_graph(field, recipe.vocabularies)
         return ready_inputs(field, recipe.fields) if is_ready else field.inputs
 
@@ -69,8 +70,6 @@ def traced(recipe: Recipe, shapes: Shapes, folder: str) -> tf.Module:
         bucket = TENSORS.first_holding(shapes, list(lengths.values()))
         return columns | lengths | {BUCKET: 0 * bucket if recipe.is_packed else bucket}
 
-    signature = {
-        field.name: tensor_spec(codec_of(field).raw_type) for field in graph_inputs(recipe)
-    }
+    signature = {field.name: tensor_spec(field.raw_type) for field in graph_inputs(recipe)}
     model.transform_fn = tf.function(transform_fn, autograph=False).get_concrete_function(signature)
     return model

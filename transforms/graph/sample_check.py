@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from lengthwise.dataset import storage
 from lengthwise.transforms.fields.field import inputs_of
+from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.fields.tokenized import ids_input
 from lengthwise.transforms.formats.records import Records, joined
 from lengthwise.transforms.graph.apply import Graph
@@ -31,7 +32,7 @@ def keep(records: Records, recipe: Recipe, folder: str, name: str) -> None:
     """Saves a few of the records in a scratch folder, with only the start of a long text."""
     count, heads = len(records.line), {}
     sample = records.taken(range(0, count, max(1, -(-count // _ROWS))))
-    for text in (read.name for read in inputs_of(recipe.fields) if read.kind == "text"):
+    for text in (read.name for read in inputs_of(recipe.fields) if isinstance(read, Text)):
         if text in sample.columns.schema.names:
             starts = pc.binary_slice(sample.columns[text], 0, 1004).to_pylist()
             heads[text] = pa.array([_START.findall(each)[0] for each in starts], pa.large_binary())

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from lengthwise.dataset.stats import UNDECODABLE, RecordStats
 from lengthwise.transforms.fields.field import Field
+from lengthwise.transforms.fields.numbers import Audio
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.rows.examples import Examples
 
@@ -19,7 +20,7 @@ _SAMPLES_AT_ONCE = 4 << 20
 
 def in_chunks(records: Records, field: Field) -> Iterator[Records]:
     """Divides a batch by its sounds' lengths. The first chunk accounts for its input."""
-    if field.kind != "audio":
+    if not isinstance(field, Audio):
         yield records
         return
     turns = records.columns[field.name].to_numpy().cumsum() // _SAMPLES_AT_ONCE
@@ -35,7 +36,7 @@ def in_chunks(records: Records, field: Field) -> Iterator[Records]:
 def with_sounds(examples: Examples, records: Records, field: Field) -> Examples:
     """Gives the examples their samples, and drops those whose files turn out to be damaged."""
 
-    if field.kind != "audio":
+    if not isinstance(field, Audio):
         return examples
     from lengthwise.transforms.audio import clips  # It needs an extra.
 

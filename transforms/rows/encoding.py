@@ -8,8 +8,7 @@ import tensorflow as tf
 
 from lengthwise.dataset.vocabulary import Vocabulary, WordSpaces
 from lengthwise.transforms.fields.field import Field
-from lengthwise.transforms.fields.lookup import codec_of
-from lengthwise.transforms.fields.text import FIRST_SPACED_WORD, ITEM
+from lengthwise.transforms.fields.texts import FIRST_SPACED_WORD, ITEM
 from lengthwise.transforms.fields.tokenized import ids_input, is_tagged, word_lengths_input
 from lengthwise.transforms.ragged import Ops, Rows
 from lengthwise.transforms.recipe import Recipe
@@ -61,9 +60,7 @@ def encoded(
 
 
 def _prompt_and_answer(field: Field, *columns: tf.Tensor) -> list[tf.Tensor]:
-    return codec_of(field).texts(
-        {read.name: c for read, c in zip(field.inputs, columns, strict=True)}
-    )
+    return field.text_columns({read.name: c for read, c in zip(field.inputs, columns, strict=True)})
 
 
 def _items(text: tf.Tensor) -> tuple[tf.Tensor, tf.RaggedTensor]:

@@ -95,7 +95,7 @@ def _faults(
     }
     if recipe.drops_overlong and recipe.sequences[0].cap:
         faults["overlong"] = (marked > np.array([[each.cap] for each in recipe.sequences])).any(0)
-    for each in (s for s in recipe.sequences if s.field.traits.companion == "loss_mask"):
+    for each in (s for s in recipe.sequences if s.field.has_loss_mask):
         (mask,) = (columns[follower.key] for follower in each.followers if follower.owner)
         is_bare = lists.sums(mask) <= len(each.after)  # `</s>` alone is no target.
         faults["no_target"] = faults.get("no_target", False) | is_bare

@@ -16,18 +16,18 @@ from lengthwise.dataset.schema import Feature, Schema
 from lengthwise.dataset.vocabulary import Vocabulary
 from lengthwise.transforms import lists, origins
 from lengthwise.transforms.arrays import Ints, id_dtype
-from lengthwise.transforms.fields.field import Field, owner_of, with_example_id
-from lengthwise.transforms.fields.lookup import codec_of, sequence_codec_of
+from lengthwise.transforms.fields.field import Field, ListField, SequenceField, owner_of
+from lengthwise.transforms.fields.keep import with_example_id
 from lengthwise.transforms.markers import start_of
 from lengthwise.transforms.planning import balance
 from lengthwise.transforms.planning.buckets.options import packs_whole, row_shape
+from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.tasks.choice import tasks_for
 
 
 def row_types(fields: Sequence[Field], spec: Spec) -> dict[str, pa.DataType]:
     """Returns the type of each column of a row, before any is stored as a string."""
-    types = {field.key: codec_of(field).stored_type for field in fields}
+    types = {field.key: field.stored_type for field in fields}
     for field in fields if spec.pack else ():
         if field.is_scalar:
             types[field.key] = pa.large_list(types[field.key])
@@ -44,7 +44,7 @@ def token_types(
     return {
         f.key: "uint8" if f.owner else narrow.get(f.name, "int32") if f.is_text else "int32"
         for f in fields
-        if spec.pack and not f.is_scalar and codec_of(f).stored_type == pa.large_list(pa.int64())
+        if spec.pack and not f.is_scalar and f.stored_type == pa.large_list(pa.int64())
     }
 
 
@@ -65,9 +65,9 @@ def packed(
     their order as packing allows."""
     from lengthwise.transforms.planning.packing import assign, run_on
 
-    sequences = [field for field in fields if field.is_sequence]
+    sequences = [field for field in fields if isinstance(field, SequenceField)]
     shape = row_shape(spec, [field.name for field in sequences])
-    lengths = np.stack([sequence_codec_of(f).column_lengths(examples[f.key]) for f in sequences], 1)
+    lengths = np.stack([f.column_lengths(examples[f.key]) for f in sequences], 1)
     if packs_whole(spec):
         order, splits = assign(lengths, shape, max_segments or spec.max_per_row, random)
         owners, lengths = order, lengths[order]
@@ -78,14 +78,14 @@ def packed(
     totals = np.add.reduceat(lengths, splits[:-1])
     columns = {}
     for field in fields:
-        if field.is_scalar:
+        if not isinstance(field, ListField):
             columns[field.key] = pa.LargeListArray.from_arrays(
                 splits, examples[field.key].take(owners)
             )
             continue
         axis = sequences.index(owner_of(field, fields))
         tokens = lists.taken(examples[field.key], order)
-        columns[field.key] = sequence_codec_of(field).regrouped(tokens, totals[:, axis])
+        columns[field.key] = field.regrouped(tokens, totals[:, axis])
         if field.is_sequence:
             sizes = pa.LargeListArray.from_arrays(splits, np.ascontiguousarray(lengths[:, axis]))
             columns[field.packed_keys.lengths] = sizes
@@ -121,27 +121,25 @@ def row_squares(rows: pa.RecordBatch, fields: Sequence[Field]) -> Ints:
 
 
 def schema_of(
-    spec: Spec,
-    fields: Sequence[Field],
-    vocabularies: Sequence[Vocabulary],
-    max_segments: int | None,
+    recipe: Recipe, vocabularies: Sequence[Vocabulary], max_segments: int | None
 ) -> Schema:
-    """Returns all that the readers will know about the rows."""
+    """Returns all that the readers will know about the rows, given the final vocabularies."""
+    spec, fields, task = recipe.spec, recipe.fields, recipe.task
     by_field = {name: vocabulary for vocabulary in vocabularies for name in vocabulary.fields}
-    narrow, task = token_types(fields, vocabularies, spec), tasks_for(fields)[0]
+    narrow = token_types(fields, vocabularies, spec)
 
     def feature(field: Field) -> Feature:
-        codec, vocabulary = codec_of(field), by_field.get(field.name)
+        vocabulary = by_field.get(field.name)
         return Feature(
             name=field.name,
             key=field.key,
-            role=field.traits.role,
-            encoding=narrow.get(field.key, codec.encoding),
-            dtype=codec.dtype,
+            role=field.role,
+            encoding=narrow.get(field.key, field.encoding),
+            dtype=field.batch_dtype,
             owner=None if field.is_scalar else owner_of(field, fields).name,
-            width=vocabulary.size if vocabulary and codec.encoding == "id_list" else field.width,
+            width=vocabulary.size if vocabulary and field.encoding == "id_list" else field.width,
             rate=field.rate,
-            padding=(vocabulary and vocabulary.pad) or codec.padding,
+            padding=(vocabulary and vocabulary.pad) or field.padding,
             start=start_of(field, fields, vocabulary, spec),
         )
 
@@ -149,9 +147,9 @@ def schema_of(
     return Schema(
         task=task.name,
         causal=task.causal,
-        targets=[field.name for field in task.targets(fields)],
+        targets=[field.name for field in task.targets],
         features=list(map(feature, with_example_id(fields, spec))),
-        rows="none" if spec.analyze_only else "raw" if spec.store == "raw" else "features",
+        rows="none" if spec.analyze_only else "raw" if recipe.stores_raw else "features",
         max_segments=max_segments,
         length_multiple=spec.multiple_of,
         masking=first.masking if first else None,

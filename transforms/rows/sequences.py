@@ -6,8 +6,7 @@ The job and the graph both run this code, each with its own `Ops`.
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lengthwise.transforms.fields.field import Field
-from lengthwise.transforms.fields.lookup import codec_of, sequence_codec_of
+from lengthwise.transforms.fields.field import ListField
 from lengthwise.transforms.fields.tokenized import word_lengths_input
 from lengthwise.transforms.ragged import Ops, Rows, Vector
 from lengthwise.transforms.recipe import Recipe, SequenceRecipe
@@ -28,7 +27,7 @@ def assembled(
 ) -> tuple[dict[str, Any], list[Lengths]]:
     """Takes each text's ids and the other inputs by name. Returns the stored columns by key."""
     scalars = (field for field in recipe.fields if field.is_scalar)
-    columns, lengths = {f.key: codec_of(f).finished(values[f.name], ops) for f in scalars}, []
+    columns, lengths = {f.key: f.finished(values[f.name], ops) for f in scalars}, []
     for sequence in recipe.sequences:
         own, own_lengths = _sequence(sequence, values, ops)
         columns |= {field.key: rows for field, rows in own.items()}
@@ -38,13 +37,12 @@ def assembled(
 
 def _sequence(
     recipe: SequenceRecipe, values: Mapping[str, Any], ops: Ops
-) -> tuple[dict[Field, Rows], Lengths]:
+) -> tuple[dict[ListField, Rows], Lengths]:
     """Returns the rows of a sequence and of the fields that follow its tokens."""
     field, parts = recipe.field, [values[text.name] for text in recipe.field.texts]
-    ids, tokens, companion = sequence_codec_of(field).compose(
-        parts, recipe.vocabulary, recipe.cut, ops
-    )
-    columns, is_mistagged = {field: ids}, tokens < 0
+    ids, tokens, companion = field.compose(parts, recipe.vocabulary, recipe.cut, ops)
+    columns: dict[ListField, Rows] = {field: ids}
+    is_mistagged = tokens < 0
     for follower in recipe.followers:
         if follower.owner:  # A chat's mask comes with its ids.
             columns[follower] = values[follower.name] if companion is None else companion
@@ -67,32 +65,32 @@ def _sequence(
 
 
 def _tags(
-    field: Field, tags: Rows, tokens: Vector, words: Rows | None, ops: Ops
+    field: ListField, tags: Rows, tokens: Vector, words: Rows | None, ops: Ops
 ) -> tuple[Rows, Vector]:
     """Returns a tag for each token, and which rows have too many or too few.
 
     `words` has the number of tokens in each word. A word's tag goes on its first token.
     """
-    codec, given = sequence_codec_of(field), ops.lengths(tags)
+    given = ops.lengths(tags)
     wanted = ops.lengths(words) if field.by_word else tokens
     if field.optional:  # With no tags, every token has none.
-        tags = ops.joined([tags, ops.filled(codec.marks[0], ops.where(given > 0, 0, wanted))])
+        tags = ops.joined([tags, ops.filled(field.marks[0], ops.where(given > 0, 0, wanted))])
     is_wrong = ops.lengths(tags) != wanted
     if not field.by_word:
         return tags, is_wrong
     kept = ops.where(is_wrong, 0, wanted)
-    tags = ops.joined([ops.sliced(tags, 0, kept), ops.filled(codec.padding, wanted - kept)])
+    tags = ops.joined([ops.sliced(tags, 0, kept), ops.filled(field.padding, wanted - kept)])
     pieces = ops.vector(ops.flat(words))
     firsts = ops.sliced(ops.singles(ops.flat(tags)), 0, ops.minimum(pieces, 1))
-    others = ops.filled(codec.padding, pieces - ops.minimum(pieces, 1))
+    others = ops.filled(field.padding, pieces - ops.minimum(pieces, 1))
     return ops.merged(ops.joined([firsts, others]), words), is_wrong
 
 
-def _cut_and_marked(field: Field, rows: Rows, recipe: SequenceRecipe, ops: Ops) -> Rows:
+def _cut_and_marked(field: ListField, rows: Rows, recipe: SequenceRecipe, ops: Ops) -> Rows:
     """Truncates before it marks, so that `</s>` survives."""
     before, after = recipe.before, recipe.after
     if not field.is_sequence:
-        first, last = sequence_codec_of(field).marks
+        first, last = field.marks
         before, after = (first,) * len(before), (last,) * len(after)
     if recipe.window:
         windows, by_row = ops.windows(rows, recipe.window)

@@ -11,7 +11,8 @@ import tensorflow as tf
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.vocabulary import ASSETS
-from lengthwise.transforms.fields.field import stored_fields
+from lengthwise.transforms.fields.kinds import stored_fields
+from lengthwise.transforms.fields.texts import Pair
 from lengthwise.transforms.spec import stored_spec
 from lengthwise.transforms.tokenizers.detokenizer import Detokenizer
 from lengthwise.transforms.tokenizers.tokenizer import Tokenizer
@@ -50,7 +51,7 @@ class Decoder:
     def _end_marker(self, field: str) -> _EndMarker | None:
         """Returns None for a pair, which has the marker in its middle and is never generated."""
         vocabulary = self._version.manifest.vocabulary(field)
-        is_pair = field in self._fields and self._fields[field].kind == "pair"
+        is_pair = isinstance(self._fields.get(field), Pair)
         if not vocabulary or vocabulary.eos is None or is_pair:
             return None
         like_bart = bool(vocabulary.opening and vocabulary.closing)
@@ -89,7 +90,7 @@ class Decoder:
         return detokenizer.tensor(ids, self._hidden_ids(field))
 
     def _is_bytes(self, field: str) -> bool:
-        return field in self._fields and self._fields[field].traits.binary
+        return field in self._fields and self._fields[field].is_binary
 
     def _hidden_ids(self, field: str) -> set[int]:
         vocabulary = self._version.manifest.vocabulary(field)

@@ -5,7 +5,7 @@ from functools import cached_property
 from lengthwise.dataset import storage
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.vocabulary import MODEL
-from lengthwise.transforms.fields.field import stored_fields
+from lengthwise.transforms.fields.kinds import stored_fields
 from lengthwise.transforms.graph.apply import Graph, load_model
 from lengthwise.transforms.graph.preprocessing import traced
 from lengthwise.transforms.recipe import Recipe
@@ -24,8 +24,8 @@ class Graphs:
             f"{self._folder}/assets",
         )
         self.shapes = manifest.plan.shapes
-        self.context = Context(spec, fields, None, manifest.vocabularies, assets)
         self.recipe = Recipe.of(spec, fields, manifest.vocabularies)
+        self.context = Context(self.recipe, None, assets)
         self.folders = {vocabulary.name: assets for vocabulary in manifest.vocabularies}
 
     @cached_property

@@ -8,8 +8,9 @@ from lengthwise.dataset.arguments import BatchOptions, OrderOptions
 from lengthwise.dataset.layout import Version
 from lengthwise.dataset.schema import Column
 from lengthwise.dataset.tf_data.columns import Columns, Parser, parse_columns
-from lengthwise.transforms.fields.field import inputs_of, stored_fields, with_example_id
-from lengthwise.transforms.fields.lookup import codec_of
+from lengthwise.transforms.fields.field import inputs_of
+from lengthwise.transforms.fields.keep import with_example_id
+from lengthwise.transforms.fields.kinds import stored_fields
 from lengthwise.transforms.serving.decoding import Decoder
 from lengthwise.transforms.serving.graphs import Graphs
 from lengthwise.transforms.serving.stream import stream_batches
@@ -51,7 +52,7 @@ class DatasetPreprocessor(tf.Module):
         graph, columns = self._load()[0].published, {}
         manifest = self._version.manifest
         for field in inputs_of(with_example_id(stored_fields(manifest), stored_spec(manifest))):
-            spec = tensor_spec(codec_of(field).raw_type)
+            spec = tensor_spec(field.raw_type)
             columns[field.name] = Column(spec.dtype.name, isinstance(spec, tf.RaggedTensorSpec))
 
         def parse(records: tf.Tensor) -> Columns:

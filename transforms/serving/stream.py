@@ -19,7 +19,7 @@ from lengthwise.dataset.stats import RecordStats
 from lengthwise.dataset.tf_data import abandoned
 from lengthwise.dataset.tf_data.collate import PREFETCH_BATCHES, Batch, TensorCollator, shared_value
 from lengthwise.transforms import overlong, probing
-from lengthwise.transforms.fields.field import EXAMPLE_ID, with_example_id
+from lengthwise.transforms.fields.keep import EXAMPLE_ID, with_example_id
 from lengthwise.transforms.formats import reading
 from lengthwise.transforms.formats.content.pieces import Piece, whole
 from lengthwise.transforms.formats.files.sources import Source

@@ -12,7 +12,7 @@ from lengthwise.dataset.layout import Version
 from lengthwise.dataset.schema import EXAMPLE_MASK, Feature
 from lengthwise.dataset.tf_data.columns import typed
 from lengthwise.transforms.fields.field import Field, inputs_of
-from lengthwise.transforms.fields.lookup import codec_of
+from lengthwise.transforms.fields.texts import Join
 from lengthwise.transforms.fields.tokenized import ids_input
 from lengthwise.transforms.formats.reading import from_records
 from lengthwise.transforms.graph.preprocessing import why_not_in_graph
@@ -66,7 +66,7 @@ class Transform(tf.Module):
         ]
         for feature in wanted:
             column, owner = typed(feature, outputs[feature.key]), by_name.get(feature.owner or "")
-            if owner and owner.kind == "join" and owner.parts[-1] not in given:
+            if isinstance(owner, Join) and owner.parts[-1] not in given:
                 column = self._without_end(column)
             if feature.is_sequence:
                 batch[feature.length_key] = tf.cast(column.row_lengths(), tf.int32)
@@ -86,7 +86,7 @@ class Transform(tf.Module):
         if timed := next((n for n in features if fields[n].rate or n.startswith("_audio_")), None):
             raise InputError(f"The graph leaves {timed!r} as it is, so give only the other fields.")
         first = next(iter(fields))
-        if first not in features and any(fields[n].traits.extent == "token" for n in features):
+        if first not in features and any(fields[n].is_per_token for n in features):
             raise InputError(f"Tags follow the tokens of {first!r}, so give that field too.")
         return [field for name, field in fields.items() if name in features]
 
@@ -104,11 +104,11 @@ class Transform(tf.Module):
         rows = [blank | dict(zip(given, row, strict=True)) for row in zip(*columns, strict=True)]
         context = self._graphs.context
         tags = [f for f in context.fields if f.by_word and field == context.fields[0]]
-        context = replace(context, fields=(field, *tags), serving=True)
+        recipe = Recipe.of(context.spec, (field, *tags), context.vocabularies[:1])
+        context = replace(context, recipe=recipe, serving=True)
         (records,) = chain.final_steps(context)([from_records(rows, [field], "row", 0)])
         for reject in records.rejects:
             raise InputError(f"In row {reject.line}, {reject.detail}")
-        recipe = Recipe.of(context.spec, context.fields, context.vocabularies[:1])
         ids = Encoder(recipe, context.assets).tokenized(records).records.columns
         names = {text.name: ids_input(text).name for text in field.texts}
         return {names.get(name, name): to_tensor(ids[name]) for name in ids.schema.names}
@@ -129,7 +129,7 @@ def _as_packed(batch: dict[str, tf.Tensor], features: Sequence[Feature]) -> dict
 
 def _input(field: Field, value: Any) -> Any:
     """Converts `value` to the tensor that the graph takes for this field."""
-    spec, value = tensor_spec(codec_of(field).raw_type), codec_of(field).raw_tensor(value)
+    spec, value = tensor_spec(field.raw_type), field.raw_tensor(value)
     if isinstance(spec, tf.RaggedTensorSpec):
         value = value if tf.is_tensor(value) else _ragged(value, spec.dtype)
     elif not tf.is_tensor(value):

@@ -10,13 +10,13 @@ from typing import cast
 
 from lengthwise.dataset.stats import RecordStats
 from lengthwise.transforms.fields.field import Field, inputs_of
+from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.formats import reading, whole_records
 from lengthwise.transforms.formats.content.pieces import Piece
 from lengthwise.transforms.formats.records import Records, coalesced
 from lengthwise.transforms.steps.holdout import group_of, shared_out
 from lengthwise.transforms.steps.step import Context, Step
 from lengthwise.transforms.steps.verdicts import verdicts_of
-from lengthwise.transforms.tasks.choice import tasks_for
 
 RECORD_STEPS = ("where:Where", "functions:Filter", "functions:Map", "derive:Derive")
 """These steps get whole records as dicts. They run first, in this order."""
@@ -54,7 +54,7 @@ def whole(pieces: Sequence[Piece], context: Context) -> Iterator[Records]:
     derived = {entry.partition("=")[0] for entry in context.spec.derive}
     fields = [f for f in inputs_of(_fields_to_read(context)) if f.path not in derived]
     if not any(field.is_sequence for field in fields):
-        fields.insert(0, Field(name="text", kind="text", path="text"))
+        fields.insert(0, Text(name="text", path="text"))
     return Chain(RECORD_STEPS, context)(whole_records.read(pieces, fields))
 
 
@@ -78,12 +78,12 @@ def chosen(pieces: Sequence[Piece], context: Context) -> Iterator[Records]:
 
 def final_steps(context: Context) -> Chain:
     """Returns the steps that make the chosen records ready to be tokenized."""
-    return Chain((*FINAL_STEPS, *_steps_of_tasks(context.fields)), context)
+    return Chain((*FINAL_STEPS, *_steps_of_tasks(context)), context)
 
 
 def check(context: Context, stats: RecordStats, only: Sequence[str] = ()) -> None:
     """Lets the steps check what they have counted, once all the records are read."""
-    every = (*RECORD_STEPS, *READING_STEPS, *FINAL_STEPS, *_steps_of_tasks(context.fields))
+    every = (*RECORD_STEPS, *READING_STEPS, *FINAL_STEPS, *_steps_of_tasks(context))
     for step in map(_step, only or every):
         step.check(context.spec, stats)
 
@@ -99,8 +99,8 @@ def _fields_to_read(context: Context) -> tuple[Field, ...]:
     )
 
 
-def _steps_of_tasks(fields: Sequence[Field]) -> list[str]:
-    return [name for task in tasks_for(fields) for name in task.steps]
+def _steps_of_tasks(context: Context) -> list[str]:
+    return [name for task in context.recipe.task.with_others for name in task.steps]
 
 
 def _step(name: str) -> type[Step]:

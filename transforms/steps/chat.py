@@ -21,6 +21,7 @@ from lengthwise.transforms.chat.conversation import (
 from lengthwise.transforms.chat.encoder import ChatEncoder
 from lengthwise.transforms.chat.pairs import prompt_size
 from lengthwise.transforms.chat.turns import Rendered
+from lengthwise.transforms.fields.conversations import Chat
 from lengthwise.transforms.fields.field import Field, inputs_of
 from lengthwise.transforms.fields.tokenized import ready_inputs
 from lengthwise.transforms.formats.files.extensions import format_of
@@ -28,7 +29,7 @@ from lengthwise.transforms.formats.records import Fault, Records
 from lengthwise.transforms.sandbox import LimitError
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.steps.step import Context, Step
-from lengthwise.transforms.tasks.chat import REPEATED_CONTEXT, is_labelled
+from lengthwise.transforms.tasks.answers import REPEATED_CONTEXT, is_labelled
 from lengthwise.transforms.tokenizers.hub.model_tokenizer import ModelTokenizer
 
 _CHARACTERS_AT_ONCE = 4 << 20
@@ -47,7 +48,7 @@ class RenderChat(Step):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._fields = [field for field in context.fields if field.kind == "chat"]
+        self._fields = [field for field in context.fields if isinstance(field, Chat)]
         self._inputs = [read.name for read in inputs_of(self._fields)]
         self._encoder = _encoder(context.model, self.spec)
         self._is_labelled = is_labelled(self.spec)

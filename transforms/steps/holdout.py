@@ -8,6 +8,7 @@ import numpy as np
 from lengthwise.dataset.schema import TRAIN
 from lengthwise.dataset.stats import RecordStats
 from lengthwise.transforms.fields.field import Field, inputs_of
+from lengthwise.transforms.fields.keep import Keep
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.spec import Spec, holdouts_of
 from lengthwise.transforms.steps.fingerprints import fingerprints, is_blank
@@ -16,7 +17,7 @@ from lengthwise.transforms.steps.step import Context
 
 def group_of(spec: Spec) -> tuple[Field, ...]:
     """Returns a field for the column of `--holdout-by`, which is read beside the others."""
-    return (Field(name="_group", kind="keep", path=spec.holdout_by),) if spec.holdout_by else ()
+    return (Keep(name="_group", path=spec.holdout_by),) if spec.holdout_by else ()
 
 
 def shared_out(records: Records, context: Context, splits: Sequence[str]) -> list[Records]:

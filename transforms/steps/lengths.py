@@ -8,7 +8,6 @@ import numpy as np
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.catalog import traits_of
 from lengthwise.transforms.formats.records import Records
-from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.steps import chain
 from lengthwise.transforms.steps.step import Context
 
@@ -23,8 +22,7 @@ def is_dropped_for_length(records: Records, context: Context) -> Any:
     numbered = replace(records, paths=paths, file=np.arange(len(paths)))
     from lengthwise.transforms.rows.tokenizing import encoder_of  # It loads TensorFlow.
 
-    recipe = Recipe.of(context.spec, context.fields, context.vocabularies)
-    encoder = encoder_of(recipe, context.assets)
+    encoder = encoder_of(context.recipe, context.assets)
     folders = {v.name: context.assets for v in context.vocabularies if v.frozen}
     for batch in chain.final_steps(replace(context, duplicates=None, passages=None))([numbered]):
         drops = encoder.draft(encoder.tokenized(batch), folders).drops
@@ -47,5 +45,5 @@ def _limits_lengths(context: Context) -> bool:
             "learnt. Learn them in a build without --near-dedup and give that dataset as --like, "
             "or limit the lengths of the texts with --where."
         )
-    has_prompt = any(field.traits.companion == "loss_mask" for field in context.fields)
+    has_prompt = any(field.has_loss_mask for field in context.fields)
     return bool(flags) or (has_prompt and spec.overlong == "truncate" and not is_learnt)

@@ -2,6 +2,7 @@
 
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.fields.field import inputs_of
+from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.steps.step import Context, Step
 from lengthwise.transforms.tokenizers import cuts
@@ -15,7 +16,7 @@ class CheckLongRuns(Step):
         return bool(spec.tokenizer_file) or spec.tokenizer in cuts.CUTTERS
 
     def __call__(self, records: Records) -> Records:
-        for field in (field for field in inputs_of(self.context.fields) if field.kind == "text"):
+        for field in (field for field in inputs_of(self.context.fields) if isinstance(field, Text)):
             texts = records.columns[field.name]
             for row in cuts.long_rows(texts):
                 try:

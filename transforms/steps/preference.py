@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lengthwise.transforms.chat.pairs import NO_PROMPT
+from lengthwise.transforms.fields.texts import Join
 from lengthwise.transforms.formats.records import Fault, Records
 from lengthwise.transforms.steps.step import Context, Step
 
@@ -28,7 +29,7 @@ class SplitPairs(Step):
         )
         equal = np.asarray(pc.equal(records.columns[first], records.columns[second]), bool)
         records = records.without(equal, "equal_sides", "chosen and rejected are the same")
-        if chosen.kind != "join":
+        if not isinstance(chosen, Join):
             return records
         names = prompts[-1], first, second
         columns = (records.columns[name].cast(pa.large_string()).to_pylist() for name in names)

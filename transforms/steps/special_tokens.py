@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.stats import RecordStats
 from lengthwise.transforms.fields.field import inputs_of
+from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.steps.step import Context, Step
@@ -26,7 +27,9 @@ class CheckSpecialTokens(Step):
         special = [token.content for token in added if token.special]
         self._pattern = "|".join(map(re.escape, special))
         self._starts = "|".join({re.escape(content[:2]) for content in special})
-        self._columns = [field.name for field in inputs_of(context.fields) if field.kind == "text"]
+        self._columns = [
+            field.name for field in inputs_of(context.fields) if isinstance(field, Text)
+        ]
 
     @staticmethod
     def is_needed(context: Context) -> bool:

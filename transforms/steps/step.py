@@ -1,6 +1,6 @@
 """This is the interface that every step has."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +13,7 @@ from lengthwise.transforms.arrays import Ints
 from lengthwise.transforms.cleaning.passages import Passages
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.formats.records import Records
+from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.user_code import UserCode
 
@@ -35,11 +36,9 @@ class Duplicates(NamedTuple):
 class Context:
     """This is what a step can know about the job, and about the input that it is made for."""
 
-    spec: Spec
-    fields: tuple[Field, ...]
+    recipe: Recipe
     code: Mapping[str, UserCode] | None = None
     """This has the user's Python files by their paths. Only a build or a refresh has them."""
-    vocabularies: Sequence[Vocabulary] = ()
     assets: str = ""
     """This folder holds the tokenizer's files."""
     holdout: str | None = None
@@ -53,6 +52,18 @@ class Context:
     """This is told the stamps of the further files that records name, for a refresh to check."""
     serving: bool = False
     """If this is true, each record must give one row, as `Corpus.transform` promises."""
+
+    @property
+    def spec(self) -> Spec:
+        return self.recipe.spec
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return self.recipe.fields
+
+    @property
+    def vocabularies(self) -> tuple[Vocabulary, ...]:
+        return self.recipe.vocabularies
 
     @property
     def model(self) -> "ModelTokenizer":

@@ -5,11 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lengthwise.dataset.errors import InputError
+from lengthwise.transforms.fields.conversations import VERDICT, Setting
 from lengthwise.transforms.fields.field import Field, inputs_of
-from lengthwise.transforms.fields.setting import VERDICT
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.steps.step import Context, Step
-from lengthwise.transforms.tasks.choice import tasks_for
 
 _FALSE = ("false",)
 _ZERO = (*_FALSE, "0", "0.0")
@@ -24,12 +23,12 @@ _BAD = {
 def verdicts_of(context: Context) -> tuple[Field, ...]:
     """Returns a field for each such column that no field takes, if answers are to be learnt."""
     first = context.fields[0]
-    if first.traits.companion != "loss_mask" or not tasks_for(context.fields)[0].causal:
+    if not (first.has_loss_mask and context.recipe.task.causal):
         return ()
     parent, dot, _ = (first.parts or [first])[-1].path.rpartition(".")
     taken = {field.path.lower() for field in inputs_of(context.fields)}
     return tuple(
-        Field(name=VERDICT + name, kind="setting", path=path, optional=True)
+        Setting(name=VERDICT + name, path=path, optional=True)
         for name in _BAD
         if (path := parent + dot + name).lower() not in taken
     )

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.arrays import Ints
 from lengthwise.transforms.fields.field import inputs_of
+from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.formats.files.extensions import format_of
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.steps.step import Context, Step
@@ -25,9 +26,10 @@ _PUNCTUATED = r"""[^\s\d][.!?,;]["'”’]? +[^\s\d]|[。！？，]."""
 class CheckWrappedLines(Step):
     @staticmethod
     def is_needed(context: Context) -> bool:
-        spec, kinds = context.spec, [field.kind for field in inputs_of(context.fields)]
+        spec, (first, *others) = context.spec, inputs_of(context.fields)
+        is_one_text = isinstance(first, Text) and not others
         is_by_default = not (spec.format or spec.parallel or context.serving)
-        return bool(spec.tokenizer_file and spec.pack and is_by_default and kinds == ["text"])
+        return bool(spec.tokenizer_file and spec.pack and is_by_default and is_one_text)
 
     def __call__(self, records: Records) -> Records:
         if not (samples := _samples(records)):

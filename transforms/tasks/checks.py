@@ -1,4 +1,4 @@
-"""These checks between options hold for every task."""
+"""The options are checked against each other. Each task checks those that are its own."""
 
 import codecs
 import re
@@ -9,6 +9,7 @@ from typing import get_args
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.schema import EXAMPLE_MASK, TRAIN
 from lengthwise.transforms.catalog import TOKENIZERS
+from lengthwise.transforms.fields.conversations import Chat, Setting
 from lengthwise.transforms.fields.field import (
     RESERVED_KEYS,
     Field,
@@ -18,7 +19,8 @@ from lengthwise.transforms.fields.field import (
 )
 from lengthwise.transforms.planning.buckets.options import caps_of, row_shape
 from lengthwise.transforms.spec import RESERVED_TOKENS, Spec, holdouts_of
-from lengthwise.transforms.tasks.choice import fields_of, tasks_for
+from lengthwise.transforms.tasks.choice import TASKS, fields_of, task_of
+from lengthwise.transforms.tasks.task import Task
 
 _LEAST_BPE = 256 + len(RESERVED_TOKENS)
 
@@ -27,12 +29,23 @@ def check(spec: Spec, fields: Sequence[Field] = ()) -> None:
     """Raises `InputError` for the first options that contradict each other or the fields."""
     try:
         fields = fields or fields_of(spec, chat_pairs=bool(spec.chat_template or spec.chat_date))
-        checks = [_inputs, _names, *(task.faults for task in tasks_for(fields))]
-        for each in (*checks, _shapes, _selection, _tokens):
-            for fault in each(fields, spec):
-                raise ValueError(fault)
+        for fault in _faults(task_of(fields), spec):
+            raise ValueError(fault)
     except ValueError as error:
         raise InputError(f"{error}.") from None
+
+
+def _faults(task: Task, spec: Spec) -> Iterator[str]:
+    fields = task.fields
+    yield from _inputs(fields, spec)
+    yield from _names(fields, spec)
+    for each in task.with_others:
+        yield from each.faults(spec)
+    yield from _shapes(fields, spec)
+    for kind in TASKS:
+        yield from kind(fields).stray_options(spec)
+    yield from _selection(fields, spec)
+    yield from _tokens(fields, spec)
 
 
 def _inputs(fields: Sequence[Field], spec: Spec) -> Iterator[str]:
@@ -91,7 +104,7 @@ def _shapes(fields: Sequence[Field], spec: Spec) -> Iterator[str]:
             yield "--balance reorders the rows, so not --no-shuffle"
         if spec.store == "raw":
             yield "--pack needs --store ids: a row's raw text has no fixed length"
-    if spec.overlong == "split" and fields[0].traits.companion:
+    if spec.overlong == "split" and fields[0].companion:
         yield "--overlong split would part targets from their prompt, or a pair"
     if spec.overlong == "split" and spec.store == "raw":
         yield "--overlong split needs --store ids: a window has no raw text"
@@ -112,18 +125,9 @@ def _selection(fields: Sequence[Field], spec: Spec) -> Iterator[str]:
             yield f"--{name.replace('_', '-')} chooses what is stored, so not --analyze-only"
         if not inputs_with_words(fields):
             yield f"--{name.replace('_', '-')} compares words, so it needs a field of text"
-    if spec.sample_rate and not spec.audio:
-        yield "--sample-rate needs --audio"
-    if spec.max_seconds and fields[0].kind not in ("audio", "size"):
-        yield "--max-seconds needs --audio or --bucket-by"
     if spec.max_ratio and len(sequences) < 2 and not sequences[0].parts:
         yield "--max-ratio needs two sequence fields, a --pair or a --join"
-    for name in ("ignore_label", "label_case", "renumber_labels"):
-        if getattr(spec, name) and not any(field.is_labelled for field in fields):
-            yield f"--{name.replace('_', '-')} needs --label or --tags"
-    if spec.separator is not None and not any(field.kind == "join" for field in fields):
-        yield "--separator needs --join"
-    known = [field.name for field in inputs_of(fields) if field.kind not in ("chat", "setting")]
+    known = [field.name for field in inputs_of(fields) if not isinstance(field, Chat | Setting)]
     for name in (name for name in spec.optional if name not in known):
         yield f"--optional names {name!r}, which is none of: {', '.join(known)}"
     if all(field.optional for field in sequences):
@@ -150,11 +154,6 @@ def _tokens(fields: Sequence[Field], spec: Spec) -> Iterator[str]:
         yield "--special-tokens needs --tokenizer-file"
     if spec.tokenizer_file and not any(field.is_text for field in fields):
         yield "--tokenizer-file needs a field of text"
-    for name in ("chat_template", "chat_date", "train_on"):
-        if getattr(spec, name) and not any(field.kind == "chat" for field in fields):
-            yield f"--{name.replace('_', '-')} needs --chat"
-    if spec.preference and not any(field.compared for field in fields):
-        yield "with --preference, name the two fields `chosen` and `rejected`"
     if spec.vocab_file and cut:
         yield "--vocab-file is used whole: leave out --vocab-size and --min-count"
     if spec.vocab_size is not None and spec.vocab_size <= len(RESERVED_TOKENS):

@@ -2,56 +2,58 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.schema import MASKED_TASKS
 from lengthwise.dataset.vocabulary import Vocabulary
 from lengthwise.transforms.catalog import TOKENIZERS
-from lengthwise.transforms.fields.field import KINDS, Field
-from lengthwise.transforms.markers import marks_windows, with_default_markers
+from lengthwise.transforms.fields.conversations import Chat, Turns
+from lengthwise.transforms.fields.field import Field
+from lengthwise.transforms.fields.keep import Keep
+from lengthwise.transforms.fields.kinds import KINDS
+from lengthwise.transforms.fields.texts import Join, Pair, Text
+from lengthwise.transforms.markers import with_default_markers
 from lengthwise.transforms.overlong import with_default_overlong, with_model_length
 from lengthwise.transforms.spec import Spec, tokenizer_of
-from lengthwise.transforms.tasks.chat import ChatTask
-from lengthwise.transforms.tasks.encoders import (
-    Embedding,
+from lengthwise.transforms.tasks.answers import SIDES, Conversation, Preference, PromptAndAnswer
+from lengthwise.transforms.tasks.labels import Classification, Regression, Tagging
+from lengthwise.transforms.tasks.language_models import (
+    LanguageModel,
     MaskedLanguageModel,
     SpanCorruption,
+)
+from lengthwise.transforms.tasks.sequences import (
+    Embedding,
+    Sequences,
+    SequenceToSequence,
     with_list_rules,
 )
-from lengthwise.transforms.tasks.labels import Classification, Regression, Tagging
-from lengthwise.transforms.tasks.language_model import LanguageModel, Sequences
-from lengthwise.transforms.tasks.preference import SIDES, Preference
-from lengthwise.transforms.tasks.prompt_and_answer import PromptAndAnswer
-from lengthwise.transforms.tasks.sequence_to_sequence import SequenceToSequence
 from lengthwise.transforms.tasks.speech import Sized, Speech, with_max_seconds
 from lengthwise.transforms.tasks.task import Task
 
 TASKS = (
-    Speech(),
-    Sized(),
-    Preference(),
-    Embedding(),
-    SequenceToSequence(),
-    Tagging(),
-    Classification(),
-    Regression(),
-    ChatTask(),
-    PromptAndAnswer(),
-    MaskedLanguageModel(),
-    SpanCorruption(),
-    LanguageModel(),
-    Sequences(),
+    Speech,
+    Sized,
+    Preference,
+    Embedding,
+    SequenceToSequence,
+    Tagging,
+    Classification,
+    Regression,
+    Conversation,
+    PromptAndAnswer,
+    MaskedLanguageModel,
+    SpanCorruption,
+    LanguageModel,
+    Sequences,
 )
 
 
-def tasks_for(fields: Sequence[Field]) -> list[Task]:
-    """Returns the tasks that apply. The first is the dataset's task."""
-    return [task for task in TASKS if task.applies(fields)]
-
-
-def can_split(fields: Sequence[Field]) -> bool:
-    return tasks_for(fields)[0].can_split(fields)
+def task_of(fields: Sequence[Field]) -> Task:
+    """Returns the first task that applies, which knows the others that do."""
+    first, *others = (task for each in TASKS if (task := each(tuple(fields))).applies())
+    return replace(first, others=tuple(others))
 
 
 def fields_of(spec: Spec, *, chat_pairs: bool = False) -> tuple[Field, ...]:
@@ -62,12 +64,12 @@ def fields_of(spec: Spec, *, chat_pairs: bool = False) -> tuple[Field, ...]:
         changes = {"chat" if chat_pairs else "join": entries}
         spec = spec.model_copy(update=changes | {"optional": (*spec.optional, "prompt")})
     fields = list(_declared(spec))
-    for task in tasks_for(fields):
-        fields = [task.completed(field, fields, spec) for field in fields]
+    for task in task_of(fields).with_others:
+        fields = [task.completed(field, spec) for field in fields]
     companions = [
-        Field(name=f"{field.name}_{kind}", kind=kind, path="", owner=field.name)
+        companion(name=f"{field.name}_{companion.kind}", path="", owner=field.name)
         for field in fields
-        if (kind := field.traits.companion)
+        if (companion := field.companion)
     ]
     return with_list_rules((*fields, *companions))
 
@@ -84,14 +86,13 @@ def with_models(
     def completed(field: Field) -> Field:
         if not (known := by_field.get(field.name)):
             return field
-        changes = {"for_encoder": bool(known.masking), "has_sentinels": bool(known.spans)}
-        return field.model_copy(update=changes)
+        return replace(field, for_encoder=bool(known.masking), has_sentinels=bool(known.spans))
 
-    unaware = [field.model_copy(update={"for_encoder": False}) for field in fields]
+    unaware = [replace(field, for_encoder=False) for field in fields]
     fields = with_list_rules(list(map(completed, fields)))
-    task, model = tasks_for(fields)[0], by_field.get(fields[0].name)
+    task, model = task_of(fields), by_field.get(fields[0].name)
     kind, source = model and model.model_kind, spec.like or spec.tokenizer_file
-    if kind == "unknown" and (task.causal or task is not tasks_for(unaware)[0]):
+    if kind == "unknown" and (task.causal or task.name != task_of(unaware).name):
         raise InputError(
             f"{source} does not tell whether its model is an encoder such as RoBERTa or an "
             "encoder-decoder such as BART, and the two learn different targets. Give the model's "
@@ -110,61 +111,42 @@ def with_models(
 
 def with_defaults(spec: Spec, fields: Sequence[Field], vocabularies: Sequence[Vocabulary]) -> Spec:
     """Decides the options that the command has left to the tasks."""
-    tasks = tasks_for(fields)
-    kinds = [f.kind for f in (fields[0], *tasks[0].targets(fields)) if not f.optional]
-    is_translation = isinstance(tasks[0], SequenceToSequence) and kinds == ["text", "text"]
-    must_end = is_translation or any(task.needs_end_marker(spec) for task in tasks)
-    for task in tasks:
-        spec = task.with_defaults(spec)
+    task = task_of(fields)
+    must_end = task.is_translation or any(each.needs_end_marker(spec) for each in task.with_others)
+    for each in task.with_others:
+        spec = each.with_defaults(spec)
     spec = with_default_markers(with_max_seconds(spec, fields), fields, vocabularies, must_end)
-    limit = _model_length(spec, fields, vocabularies)
-    spec = with_model_length(spec, limit, plain_text=can_split(fields))
-    return with_default_overlong(spec, plain_text=can_split(fields))
-
-
-def _model_length(
-    spec: Spec, fields: Sequence[Field], vocabularies: Sequence[Vocabulary]
-) -> int | None:
-    """Returns the length that the examples must fit, if the task is for the tokenizer's own model.
-
-    A new causal model or translator often borrows the tokenizer of a shorter one.
-    """
-    task = tasks_for(fields)[0]
-    if task.causal or not all(field.is_text for field in fields if field.is_sequence):
-        return None
-    model = vocabularies[0]
-    if task.name in MASKED_TASKS:
-        return model.max_length if spec.store == "ids" and marks_windows(model) else None
-    is_borrowed = isinstance(task, SequenceToSequence) and model.model_kind != "encoder_decoder"
-    # T5's positions are relative, so it takes any length.
-    return None if is_borrowed or model.spans or isinstance(task, Preference) else model.max_length
+    is_all_text = all(field.is_text for field in fields if field.is_sequence)
+    limit = task.length_limit(vocabularies[0], spec) if is_all_text and vocabularies else None
+    spec = with_model_length(spec, limit, plain_text=task.can_split)
+    return with_default_overlong(spec, plain_text=task.can_split)
 
 
 def _declared(spec: Spec) -> Iterator[Field]:
     text, size = spec.text, _size(spec)
-    if not (size or any(getattr(spec, k, ()) for k in KINDS if KINDS[k].extent == "sequence")):
+    if not (size or any(getattr(spec, k, ()) for k in KINDS if KINDS[k].is_sequence)):
         others = {e.partition("=")[0] for kind in KINDS for e in getattr(spec, kind, ())}
         aligned = [entry.partition("=")[0] for entry in spec.parallel]
         text = tuple(name for name in aligned if name not in others) or ("text",)
     entries = {"audio": spec.audio, "size": size, TOKENIZERS[tokenizer_of(spec)].kind: text}
     entries |= {kind: getattr(spec, kind, ()) for kind in KINDS if kind not in ("text", *entries)}
     types = dict(entry.partition("=")[::2] for entry in spec.keep_type)
-    for field in (Field.parse(entry, kind) for kind in entries for entry in entries[kind]):
-        if field.kind == "keep" and size == (f"{field.name}={field.path}",):
+    for field in (KINDS[kind].parse(entry) for kind in entries for entry in entries[kind]):
+        if isinstance(field, Keep) and size == (f"{field.name}={field.path}",):
             continue  # The batch has the number of --bucket-by anyway.
         changes: dict[str, Any] = {"optional": field.name in spec.optional}
         if field.name in types:
             changes |= {"dtype": types[field.name], "declared": True}
         if spec.preference and field.name in SIDES:
             changes["compared"] = True
-        if field.kind in ("join", "pair") or (field.kind == "chat" and "," in field.path):
+        if isinstance(field, Join | Pair) or (isinstance(field, Chat) and "," in field.path):
             changes["parts"] = _parts(field, spec)
-        yield field.model_copy(update=changes)
+        yield replace(field, **changes)
 
 
 def _size(spec: Spec) -> tuple[str, ...]:
     """Returns the field of `--bucket-by`, unless that names a sequence, whose length counts."""
-    sequences = (getattr(spec, kind, ()) for kind in KINDS if KINDS[kind].extent == "sequence")
+    sequences = (getattr(spec, kind, ()) for kind in KINDS if KINDS[kind].is_sequence)
     names = {name for entries in sequences for entry in entries for name in entry.split("=", 1)}
     if not spec.bucket_by or spec.bucket_by in (names or {"text"}):
         return ()
@@ -180,11 +162,11 @@ def _as_name(path: str) -> str:
 def _parts(field: Field, spec: Spec) -> tuple[Field, ...]:
     """Each has its column's name, or as near to it as a name can be."""
     paths = field.path.split(",")
-    if not all(paths) or len(paths) < 2 or (field.kind == "pair" and len(paths) > 2):
+    if not all(paths) or len(paths) < 2 or (isinstance(field, Pair) and len(paths) > 2):
         raise ValueError(f"--{field.kind} takes NAME=A,B, where A and B are columns")
     names = map(_as_name, paths)
-    kind = "turns" if field.kind == "chat" else "text"
+    part = Turns if isinstance(field, Chat) else Text
     return tuple(
-        Field(name=name, kind=kind, path=path, optional=name in spec.optional)
+        part(name=name, path=path, optional=name in spec.optional)
         for name, path in zip(names, paths, strict=True)
     )

@@ -2,53 +2,61 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 
 from lengthwise.transforms.catalog import TOKENIZERS
 from lengthwise.transforms.fields.field import Field
+from lengthwise.transforms.fields.labels import Label, Tags
+from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.spec import Spec, tokenizer_of
-from lengthwise.transforms.tasks.task import Task
+from lengthwise.transforms.tasks.task import Task, needing
 
 
 class Classification(Task):
     name = "classification"
 
-    def applies(self, fields: Sequence[Field]) -> bool:
-        return any(f.is_scalar and "float" not in f.dtype for f in self.targets(fields))
+    def applies(self) -> bool:
+        return any(f.is_scalar and "float" not in f.dtype for f in self.targets)
 
-    def completed(self, field: Field, fields: Sequence[Field], spec: Spec) -> Field:
-        return _with_label_options(field, spec) if field.kind == "label" else field
+    def completed(self, field: Field, spec: Spec) -> Field:
+        return _with_label_options(field, spec) if isinstance(field, Label) else field
+
+    def stray_options(self, spec: Spec) -> Iterator[str]:
+        if not any(field.is_labelled for field in self.fields):
+            options = "ignore_label", "label_case", "renumber_labels"
+            yield from needing("--label or --tags", spec, *options)
 
 
 class Regression(Task):
     name = "regression"
 
-    def applies(self, fields: Sequence[Field]) -> bool:
-        return any("float" in field.dtype for field in self.targets(fields))
+    def applies(self) -> bool:
+        return any("float" in field.dtype for field in self.targets)
 
 
 class Tagging(Task):
     name = "tagging"
 
-    def applies(self, fields: Sequence[Field]) -> bool:
-        return any(field.kind in ("tags", "targets") for field in fields)
+    def applies(self) -> bool:
+        return any(field.is_tagging for field in self.fields)
 
-    def completed(self, field: Field, fields: Sequence[Field], spec: Spec) -> Field:
-        if field == fields[0] and field.kind == "text":
-            return field.model_copy(update={"itemized": spec.tokenizer != "chars"})
-        if field.kind in ("tags", "targets"):
-            by_word = fields[0].kind == "text" and TOKENIZERS[tokenizer_of(spec)].subwords
-            field = field.model_copy(update={"by_word": by_word})
-        return _with_label_options(field, spec) if field.kind == "tags" else field
+    def completed(self, field: Field, spec: Spec) -> Field:
+        if field == self.fields[0] and isinstance(field, Text):
+            return replace(field, itemized=spec.tokenizer != "chars")
+        if field.is_tagging:
+            by_word = isinstance(self.fields[0], Text) and TOKENIZERS[tokenizer_of(spec)].subwords
+            field = replace(field, by_word=by_word)
+        return _with_label_options(field, spec) if isinstance(field, Tags) else field
 
-    def faults(self, fields: Sequence[Field], spec: Spec) -> Iterator[str]:
-        if fields[0].traits.companion:
+    def faults(self, spec: Spec) -> Iterator[str]:
+        if self.fields[0].companion:
             yield "--tags and --targets follow a --text, --ids or --vectors field"
 
 
 def _with_label_options(field: Field, spec: Spec) -> Field:
-    changes = {"whole_floats": True, "composed": True, "folded": spec.label_case == "fold"}
-    return field.model_copy(update=changes | {"ignored": _ignored_labels(spec)})
+    folded, ignored = spec.label_case == "fold", _ignored_labels(spec)
+    return replace(field, whole_floats=True, composed=True, folded=folded, ignored=ignored)
 
 
 def _ignored_labels(spec: Spec) -> tuple[str, ...]:

@@ -1,12 +1,15 @@
 """These examples are bucketed by a sound, or by a number that stands for one or for a video."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from lengthwise.dataset.errors import InputError
+from lengthwise.transforms.fields.conversations import Setting
 from lengthwise.transforms.fields.field import Field
+from lengthwise.transforms.fields.numbers import Audio, Size
 from lengthwise.transforms.planning.buckets.options import MAX_LENGTH
 from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.tasks.task import Task
+from lengthwise.transforms.tasks.task import Task, needing
 
 SETTINGS = ("offset", "start", "duration", "channel")
 """NeMo's and Lhotse's manifests say in these columns which part of a recording is meant."""
@@ -27,17 +30,21 @@ _REFUSED = {
 class Sized(Task):
     name = "sized_examples"
 
-    def applies(self, fields: Sequence[Field]) -> bool:
-        return fields[0].kind == "size"
+    def applies(self) -> bool:
+        return isinstance(self.fields[0], Size)
 
-    def faults(self, fields: Sequence[Field], spec: Spec) -> Iterator[str]:
+    def stray_options(self, spec: Spec) -> Iterator[str]:
+        if not self.fields[0].is_timed:
+            yield from needing("--audio or --bucket-by", spec, "max_seconds")
+
+    def faults(self, spec: Spec) -> Iterator[str]:
         flag = "--audio" if spec.audio else "--bucket-by"
         for name, why in _REFUSED.items():
             if getattr(spec, name):
                 yield f"{flag} takes no --{name.replace('_', '-')}, {why}"
-        if sum(field.kind in ("audio", "size") for field in fields) > 1:
+        if sum(field.is_timed for field in self.fields) > 1:
             yield "give one --audio or one --bucket-by"
-        if any(f.traits.companion or f.traits.extent == "token" for f in fields):
+        if any(f.companion or f.is_per_token for f in self.fields):
             yield f"{flag} goes only with --text, --ids, --vectors, --label and --keep"
         if spec.store == "raw":
             yield f"{flag} needs --store ids"
@@ -53,20 +60,23 @@ class Speech(Sized):
     name = "audio"
     steps = ("measure_audio:MeasureAudio",)
 
-    def applies(self, fields: Sequence[Field]) -> bool:
-        return fields[0].kind == "audio"
+    def applies(self) -> bool:
+        return isinstance(self.fields[0], Audio)
 
-    def completed(self, field: Field, fields: Sequence[Field], spec: Spec) -> Field:
-        if field.kind != "audio":
+    def stray_options(self, spec: Spec) -> Iterator[str]:
+        if not self.applies():
+            yield from needing("--audio", spec, "sample_rate")
+
+    def completed(self, field: Field, spec: Spec) -> Field:
+        if not isinstance(field, Audio):
             return field
         paths = {name: name for name in SETTINGS}
-        if reads_a_supervision(fields):
+        if reads_a_supervision(self.fields):
             paths["second"] = "supervisions[1].id"
         settings = (
-            Field(name=f"_audio_{name}", kind="setting", path=path, optional=True)
-            for name, path in paths.items()
+            Setting(name=f"_audio_{name}", path=path, optional=True) for name, path in paths.items()
         )
-        return field.model_copy(update={"settings": tuple(settings), "rate": spec.sample_rate})
+        return replace(field, settings=tuple(settings), rate=spec.sample_rate)
 
 
 def reads_a_supervision(fields: Sequence[Field]) -> bool:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.schema import IGNORED
 from lengthwise.transforms.fields.field import Field
-from lengthwise.transforms.fields.label import WHOLE_FLOAT
+from lengthwise.transforms.fields.labels import WHOLE_FLOAT, Label
 from lengthwise.transforms.tokenizers.chunks import Indexed
 from lengthwise.transforms.tokenizers.splitting import SplitText
 from lengthwise.transforms.tokenizers.tokenizer import ExtendedVocabulary, Tokenizer
@@ -94,7 +94,7 @@ class Labels(Tokenizer):
 
 def _check_classes(field: Field, labels: Sequence[str]) -> None:
     """A list of labels may have just one class, since an example can lack it."""
-    if len(labels) == 1 and field.kind == "label":
+    if len(labels) == 1 and isinstance(field, Label):
         raise InputError(
             f"Every training label in {field.path} is {labels[0]!r}, so a classifier has nothing "
             "to learn. Check the column and the input files. To carry the value, give --keep in "

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.fields.field import Field
+from lengthwise.transforms.fields.kinds import KINDS
 from lengthwise.transforms.formats.reading import from_records
 from lengthwise.transforms.probing import probe_records
 from lengthwise.transforms.rejects import likely_cause
@@ -74,7 +74,7 @@ CASES = {
 
 @pytest.mark.parametrize(("kind", "options"), CASES)
 def test_values_convert_alike_alone_and_in_company(kind, options):
-    field = Field(name="x", kind=kind, path="x", **dict(options))
+    field = KINDS[kind](name="x", path="x", **dict(options))
     cases = CASES[kind, options]
     for group in (*([case] for case in cases), cases, cases[:1] * 100 + cases * 20):
         batch = from_records([{"x": value} for value, _ in group], [field], "memory", 10)

@@ -5,6 +5,7 @@ from lengthwise.dataset.stats import RecordStats
 from lengthwise.transforms.formats.content.pieces import whole
 from lengthwise.transforms.formats.files.sources import list_sources
 from lengthwise.transforms.probing import probe
+from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.spec import Spec, anchored
 from lengthwise.transforms.steps import chain
 from lengthwise.transforms.steps.step import Context
@@ -24,7 +25,7 @@ def run(tmp_path, monkeypatch):
         spec = anchored(Spec(output="out", **options))
         checks.check(spec)
         sources, code = list_sources(spec), read_code(spec)
-        context = Context(spec, probe(spec, sources, code), code)
+        context = Context(Recipe.of(spec, probe(spec, sources, code)), code)
         batches = list(chain.chosen(list(map(whole, sources)), context))
         stats = RecordStats.sum(batch.stats() for batch in batches)
         chain.check(context, stats)

@@ -9,8 +9,10 @@ from support import lines, write_files
 
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms import sandbox
+from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.formats import limits
 from lengthwise.transforms.formats.whole_records import from_dicts
+from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.steps import chain, user_columns, watchdog
 from lengthwise.transforms.steps.step import Context
@@ -66,7 +68,9 @@ def test_the_command_stops_a_function_that_fills_the_memory(lengthwise, tmp_path
 
 
 def derived(rows, template):
-    context = Context(Spec(output="out", derive=f"made={template}"), ())
+    context = Context(
+        Recipe.of(Spec(output="out", derive=f"made={template}"), [Text.parse("made")])
+    )
     return list(chain.Chain(chain.RECORD_STEPS, context)([from_dicts(rows, "rows")]))
 
 

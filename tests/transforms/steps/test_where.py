@@ -11,6 +11,7 @@ from lengthwise.dataset.errors import InputError
 from lengthwise.transforms import sql
 from lengthwise.transforms.formats.content.pieces import whole
 from lengthwise.transforms.formats.files.sources import list_sources
+from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.steps import chain
 from lengthwise.transforms.steps.step import Context
@@ -75,7 +76,7 @@ def cases(name, text):
 )
 def test_a_condition_keeps_what_duckdb_keeps(folder, database, name, where):
     spec = Spec(inputs=folder / name, output="out", where=where)
-    context = Context(spec, fields_of(spec))
+    context = Context(Recipe.of(spec, fields_of(spec)))
     (records,) = chain.whole(list(map(whole, list_sources(spec))), context)
     expected = database.execute(f"SELECT text FROM '{folder / name}' WHERE {where}").fetchall()
     assert 0 < len(expected) < len(ROWS)

@@ -12,6 +12,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers
 
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.formats.reading import from_records
+from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.steps.long_runs import CheckLongRuns
 from lengthwise.transforms.steps.step import Context
@@ -121,4 +122,4 @@ def test_a_learnt_tokenizer_refuses_a_long_run(tokenizer):
     rows = [{"text": "a," * (3 << 20)}, {"text": "a" * (5 << 20)}]
     records = from_records(rows, fields := fields_of(spec), "in.txt")
     with pytest.raises(InputError, match=r"in\.txt:2: .* 4 MiB"):
-        CheckLongRuns(Context(spec, fields))(records)
+        CheckLongRuns(Context(Recipe.of(spec, fields)))(records)

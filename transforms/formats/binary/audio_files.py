@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from lengthwise.transforms.fields.field import Field
+from lengthwise.transforms.fields.numbers import Audio
 from lengthwise.transforms.formats.content.pieces import Piece
 from lengthwise.transforms.formats.records import Gatherer, RawRecords
 from lengthwise.transforms.formats.selectors import missing_column
@@ -13,13 +14,13 @@ _COLUMNS = ("label", "name")
 
 def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterator[RawRecords]:
     for field in fields:
-        if field.kind != "audio" and field.path not in _COLUMNS and not field.optional:
+        if not isinstance(field, Audio) and field.path not in _COLUMNS and not field.optional:
             raise missing_column("An audio file", field.path, _COLUMNS)
     gatherer = Gatherer(len(fields))
     for piece in pieces:
         _, label, name = piece.source.path.rsplit("/", 2)
         values = dict(zip(_COLUMNS, (label, name), strict=True))
-        record = [name if field.kind == "audio" else values.get(field.path) for field in fields]
+        record = [name if isinstance(field, Audio) else values.get(field.path) for field in fields]
         gatherer.add(piece.source.path, 1, record, len(name))
         gatherer.size += piece.size
     yield gatherer.take()

@@ -15,6 +15,7 @@ import numpy as np
 
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.fields.field import Field
+from lengthwise.transforms.fields.numbers import Vectors
 from lengthwise.transforms.formats import limits
 from lengthwise.transforms.formats.content import streams
 from lengthwise.transforms.formats.content.pieces import Piece
@@ -131,7 +132,7 @@ def _columns(
 
 
 def _holds_many_records(array: _ArrayReader, field: Field) -> bool:
-    return len(array.shape) > (2 if field.kind == "vectors" else 1 if not field.is_text else 0)
+    return len(array.shape) > (2 if isinstance(field, Vectors) else 1 if not field.is_text else 0)
 
 
 def _unpadded(sequence: Any) -> Any:

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.framing import FOOTER, HEADER, checksum
 from lengthwise.transforms.fields.field import Field
+from lengthwise.transforms.fields.keep import Keep
 from lengthwise.transforms.formats import limits, selectors
 from lengthwise.transforms.formats.binary import examples
 from lengthwise.transforms.formats.content import magic, streams
@@ -59,7 +60,7 @@ def _value(example: Any, field: Field) -> Any:
     if len(values) == 1 and (field.is_scalar or isinstance(values[0], bytes)):
         return (
             np.float32(values[0])
-            if field.kind == "keep" and type(values[0]) is float
+            if isinstance(field, Keep) and type(values[0]) is float
             else values[0]
         )
     return values

@@ -7,6 +7,7 @@ from typing import Literal
 from lengthwise.dataset import storage
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.catalog import FORMATS
+from lengthwise.transforms.fields.texts import PlainText
 from lengthwise.transforms.formats.files.compression import decompressed
 from lengthwise.transforms.formats.files.extensions import extension_of, format_of
 from lengthwise.transforms.formats.files.listing import InputFile
@@ -40,7 +41,7 @@ def formats_of(
     if sounds := _sounds(files, spec):
         return dict.fromkeys(sounds, "audio"), False
     roles = roles_of(files)
-    if spec.format == "documents" and fields_of(spec)[0].traits.binary:
+    if spec.format == "documents" and fields_of(spec)[0].is_binary:
         return dict.fromkeys(files, "documents"), False
     kind = _kind(roles, spec, published=published)
     if spec.format == "documents":
@@ -144,7 +145,7 @@ def _is_resource(path: str, size: int, is_project: bool) -> bool:
 def _names_columns(spec: Spec) -> bool:
     """Returns whether the options ask for more than a document has, which is one text."""
     first, *others = fields_of(spec)
-    is_text = first.kind in ("text", "bytes") and (first.path == "text" or bool(spec.like))
+    is_text = isinstance(first, PlainText) and (first.path == "text" or bool(spec.like))
     return bool(others or not is_text or spec.columns or spec.delimiter or spec.group_by)
 
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.fields.field import Field
+from lengthwise.transforms.fields.numbers import Vectors
+from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.formats import selectors
 from lengthwise.transforms.formats.files.sources import Source
 from lengthwise.transforms.formats.json import pandas_layouts, streaming
@@ -74,7 +76,7 @@ def _value(record: dict[str, Any], field: Field) -> Any:
 def _present_fields(record: dict[str, Any], fields: Sequence[Field]) -> list[Field]:
     """Returns the fields that the record has. If steps make them all, its first key stands in."""
     present = [field for field in fields if _value(record, field) is not None]
-    return present or [Field(name="text", kind="text", path=key) for key in list(record)[:1]]
+    return present or [Text(name="text", path=key) for key in list(record)[:1]]
 
 
 def _rows(record: dict[str, Any], path: str, fields: Sequence[Field]) -> list[dict[str, Any]]:
@@ -120,9 +122,9 @@ def _is_table(record: dict[str, Any], source: Source, fields: Sequence[Field]) -
 def _are_records(cells: Sequence[Any], first: Field, fields: Sequence[Field]) -> bool:
     """Returns whether each item could be a whole sequence, and is not just one of its tokens."""
     item = next((cell for cell in cells if cell), None)
-    if first.kind == "vectors":
+    if isinstance(first, Vectors):
         return isinstance(item, list) and isinstance(item[0], list)
-    if first.is_sequence and any(field.traits.extent == "token" for field in fields):
+    if first.is_sequence and any(field.is_per_token for field in fields):
         return isinstance(item, list) or (isinstance(item, str) and len(item.split()) > 2)
     is_whole = isinstance(item, list | str) or selectors.steps(first.path) != [first.path]
     return is_whole or not first.is_sequence

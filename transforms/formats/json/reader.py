@@ -12,6 +12,7 @@ import numpy as np
 import orjson
 
 from lengthwise.dataset.errors import InputError
+from lengthwise.transforms.fields.conversations import Chat, Setting
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.formats import limits, selectors
 from lengthwise.transforms.formats.content import streams
@@ -64,7 +65,7 @@ def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterato
         return bool(_SPREAD.match(head) or (not arrays and _ARRAY.match(head)))
 
     dialect = (pieces[0].source.dialect if pieces else None) or Dialect()
-    chat = fields[0].path if fields[0].kind == "chat" else None
+    chat = fields[0].path if isinstance(fields[0], Chat) else None
     tables = {p.source.path: p.source for p in pieces if _may_hold_columns(p.source)}
 
     def selected(rows: RawRecords, records: Sequence[Any]) -> RawRecords:
@@ -122,7 +123,8 @@ def _items(
     def taken() -> RawRecords:
         rows = gatherer.take()
         (records,) = rows.values
-        if sum(field.kind != "setting" for field in fields) == 1:  # An array of texts has no keys.
+        # An array of texts has no keys.
+        if sum(not isinstance(field, Setting) for field in fields) == 1:
             records = [{fields[0].path: r} if isinstance(r, str) else r for r in records]
         return selected(rows, records)
 

@@ -66,7 +66,7 @@ def _paired(piece: Piece, fields: Sequence[Field], size: int) -> Iterator[RawRec
     for field in fields:
         if field.path not in names:
             raise missing_column(f"The aligned {piece.source.split} split", field.path, names)
-    binary = {field.path for field in fields if field.traits.binary}
+    binary = {field.path for field in fields if field.is_binary}
     size = size if piece.spans else max(size // len(files), 1)
     readers = [
         lines.passages(piece, size, file=at, any_bytes=name in binary)

@@ -23,7 +23,7 @@ def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterato
         if field.path not in columns:
             raise missing_column("A document", field.path, columns)
     wanted = [columns.index(field.path) for field in fields]
-    any_bytes = any(field.traits.binary for field in fields)
+    any_bytes = any(field.is_binary for field in fields)
     gatherer = Gatherer(len(fields))
     for piece in pieces:
         source = piece.source

@@ -29,7 +29,7 @@ def read(pieces: Sequence[Piece], fields: Sequence[Field], size: int) -> Iterato
             f"{pieces[0].source.path} is read as plain text, whose one column cannot be "
             f"{' and '.join(map(repr, columns))}: leave it out, or name its --format."
         )
-    any_bytes = any(field.traits.binary for field in fields)
+    any_bytes = any(field.is_binary for field in fields)
     as_text = any_bytes or fields[0].is_text
     for rows in line_rows(pieces, size, any_bytes=any_bytes, as_text=as_text):
         rows.values *= len(fields)

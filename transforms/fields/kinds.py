@@ -1,0 +1,44 @@
+"""The options and the manifest know each kind of field by its name."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from lengthwise.dataset.manifest import Manifest
+from lengthwise.transforms.fields.conversations import Chat, Setting, Turns
+from lengthwise.transforms.fields.field import Field
+from lengthwise.transforms.fields.keep import Keep
+from lengthwise.transforms.fields.labels import Label, MultiLabel, Tags, Targets
+from lengthwise.transforms.fields.numbers import Audio, Ids, Size, Vectors
+from lengthwise.transforms.fields.texts import Bytes, Join, LossMask, Pair, Text, TokenTypes
+
+KINDS: dict[str, type[Field]] = {
+    each.kind: each
+    for each in (
+        *(Text, Bytes, Join, Pair, Chat, Turns, Setting, Ids, Vectors, Audio, Size),
+        *(Tags, Targets, LossMask, TokenTypes, Label, MultiLabel, Keep),
+    )
+}
+"""A dataset's fields are in this order, but that a sound or a size comes first."""
+
+_ATTRIBUTES = tuple(attribute.name for attribute in dataclasses.fields(Field))
+_NESTED = ("parts", "settings")
+
+
+def to_stored(field: Field) -> dict[str, Any]:
+    """Returns the field as a manifest stores it."""
+    values = {name: getattr(field, name) for name in ("name", "kind", *_ATTRIBUTES)}
+    nested = {name: list(map(to_stored, values[name])) for name in _NESTED}
+    return values | nested | {"ignored": list(field.ignored)}
+
+
+def from_stored(stored: Mapping[str, Any]) -> Field:
+    values = {name: stored[name] for name in _ATTRIBUTES if name in stored}
+    values |= {name: tuple(map(from_stored, stored.get(name, ()))) for name in _NESTED}
+    values["ignored"] = tuple(stored.get("ignored", ()))
+    return KINDS[stored["kind"]](**values)
+
+
+def stored_fields(manifest: Manifest) -> tuple[Field, ...]:
+    """Returns the fields that a dataset was built with."""
+    return tuple(map(from_stored, manifest.fields))
