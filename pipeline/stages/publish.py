@@ -70,7 +70,7 @@ class Publish(Stage):
             fields=list(map(to_stored, job.fields)),
             code_digest=digest_of(job.code),
             tests_digest=job.pending.tests_digest,
-            row_schema=schema_of(job.recipe, vocabularies, max_segments),
+            row_schema=schema_of(job.spec, job.recipe.task, vocabularies, max_segments),
             vocabularies=vocabularies,
             plan=plan,
             lengths=analysis.lengths.histogram,

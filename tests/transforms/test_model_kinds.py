@@ -31,7 +31,7 @@ def job_for(folder, config, pair="<s> $A </s> $B </s>", named=(), **options):
 
 
 def task_of(job):
-    return schema_of(job.recipe, job.vocabularies, None).task
+    return schema_of(job.spec, job.recipe.task, job.vocabularies, None).task
 
 
 @pytest.mark.downloads

@@ -8,10 +8,9 @@ from released import FIXTURES
 from lengthwise.dataset import format2
 from lengthwise.dataset.vocabulary import Vocabulary
 from lengthwise.transforms.fields.kinds import to_stored
-from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.rows.packing import schema_of
 from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.tasks.choice import fields_of
+from lengthwise.transforms.tasks.choice import fields_of, task_of
 
 CASES = [
     ({}, "language_model", []),
@@ -47,7 +46,7 @@ CASES = [
 @pytest.mark.parametrize(("options", "task", "targets"), CASES, ids=str)
 def test_the_options_tell_the_task(options, task, targets):
     spec = Spec(output="out", **options)
-    schema = schema_of(Recipe.of(spec, fields_of(spec)), [], None)
+    schema = schema_of(spec, task_of(fields_of(spec)), [], None)
     assert (schema.task, list(schema.targets)) == (task, targets)
     assert schema.causal == (task in ("language_model", "chat", "prompt_and_answer"))
 
@@ -66,7 +65,7 @@ def test_format_2_gets_the_schema_that_a_refresh_of_it_would_store(name, options
         "vocabularies": [vocabulary.model_dump()],
     }
     derived = format2.completed(content, "").row_schema
-    stored = schema_of(Recipe.of(spec, fields), [vocabulary], derived.max_segments)
+    stored = schema_of(spec, task_of(fields), [vocabulary], derived.max_segments)
     # Only a refresh gives a decoder its start token, since that changes the batches.
     features = tuple(feature.model_copy(update={"start": None}) for feature in stored.features)
     assert derived == stored.model_copy(update={"features": features})

@@ -21,8 +21,8 @@ from lengthwise.transforms.fields.keep import with_example_id
 from lengthwise.transforms.markers import start_of
 from lengthwise.transforms.planning import balance
 from lengthwise.transforms.planning.buckets.options import packs_whole, row_shape
-from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.tasks.task import Task
 
 
 def row_types(fields: Sequence[Field], spec: Spec) -> dict[str, pa.DataType]:
@@ -121,10 +121,10 @@ def row_squares(rows: pa.RecordBatch, fields: Sequence[Field]) -> Ints:
 
 
 def schema_of(
-    recipe: Recipe, vocabularies: Sequence[Vocabulary], max_segments: int | None
+    spec: Spec, task: Task, vocabularies: Sequence[Vocabulary], max_segments: int | None
 ) -> Schema:
-    """Returns all that the readers will know about the rows, given the final vocabularies."""
-    spec, fields, task = recipe.spec, recipe.fields, recipe.task
+    """Returns all that the readers will know about the rows."""
+    fields = task.fields
     by_field = {name: vocabulary for vocabulary in vocabularies for name in vocabulary.fields}
     narrow = token_types(fields, vocabularies, spec)
 
@@ -149,7 +149,7 @@ def schema_of(
         causal=task.causal,
         targets=[field.name for field in task.targets],
         features=list(map(feature, with_example_id(fields, spec))),
-        rows="none" if spec.analyze_only else "raw" if recipe.stores_raw else "features",
+        rows="none" if spec.analyze_only else "raw" if spec.store == "raw" else "features",
         max_segments=max_segments,
         length_multiple=spec.multiple_of,
         masking=first.masking if first else None,

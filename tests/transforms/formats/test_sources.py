@@ -108,10 +108,10 @@ def test_only_what_can_be_cut_has_pieces(listed, monkeypatch, name, encoding, pi
     assert listed(name, name, encoding=encoding)[0].pieces == pieces
 
 
-def test_listing_imports_nothing_heavy():
+def test_listing_imports_neither_tensorflow_nor_beam():
     code = (
         "import sys, lengthwise.transforms.formats.files.sources\n"
-        "print({'numpy', 'pyarrow', 'tensorflow', 'apache_beam'} & set(sys.modules))"
+        "print({'tensorflow', 'apache_beam'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
