@@ -126,6 +126,8 @@ class Drift(Frozen):
     optimal_padded_tokens: int | None
     """It is None if the shapes had so little padding that no search was needed."""
     shapes_changed: bool
+    rules_changed: bool = False
+    """An earlier release, with other rules for reading or cleaning, built the version before."""
     code_changed: bool = False
 
 

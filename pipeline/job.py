@@ -41,7 +41,7 @@ from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.spec import MISSING_TEXT, Spec, finds_duplicates, needs_tensorflow_text
 from lengthwise.transforms.steps.step import Context
 from lengthwise.transforms.tasks.choice import with_defaults, with_models
-from lengthwise.transforms.tokenizers.hub.loading import read_model
+from lengthwise.transforms.tokenizers.hub.loading import check_raw_rows, read_model
 from lengthwise.transforms.tokenizers.vocabularies import is_uncut, tokenizer_for, vocabularies_of
 from lengthwise.transforms.user_code import UserCode
 
@@ -146,6 +146,7 @@ class Job:
                 else:
                     vocabulary, files = tokenizer_for(vocabulary, spec).read(path)
                 assets |= files
+            check_raw_rows(spec, vocabulary.unsupported_in_graph_reason)
             vocabulary = with_model(vocabulary, assets.__getitem__)
             markers = len(vocabulary.pair_template) - 2
             if vocabulary.tokenizer and spec.pair and caps and min(caps) < markers + 2:

@@ -18,6 +18,7 @@ from lengthwise.pipeline.incremental.recordings import parts_with_changed_record
 from lengthwise.pipeline.publishing import commit
 from lengthwise.pipeline.refresh_options import RefreshOptions
 from lengthwise.pipeline.workspace import Workspace, scratch_parent
+from lengthwise.transforms.catalog import TOKENIZER_VERSION
 from lengthwise.transforms.cleaning.benchmarks import digest_of_tests
 from lengthwise.transforms.formats.files.listing import NoInputError
 from lengthwise.transforms.formats.files.sources import digest, list_sources
@@ -90,13 +91,11 @@ def run_refresh(root: str, options: RefreshOptions, runner: Runner) -> int | Non
             sources, code = list_sources(spec), read_code(spec)
         except NoInputError as error:
             raise InputError(f"{error} If it has moved, give --moved OLD=NEW.") from None
-        listing = earlier.manifest.listing
-        if earlier.format1:
-            from lengthwise.pipeline.index import listing_of  # It loads Arrow.
-
-            listing = listing_of(earlier)
         same_tests = earlier.manifest.tests_digest == digest_of_tests(spec)
-        same_inputs = same_tests and listing.digest == digest(sources)
+        same_rules = earlier.manifest.tokenizer_version == TOKENIZER_VERSION
+        same_inputs = (
+            same_rules and same_tests and earlier.manifest.listing.digest == digest(sources)
+        )
         outdated = parts_with_changed_recordings(earlier)
         unchanged = same_inputs and not outdated and earlier.manifest.code_digest == digest_of(code)
         if unchanged and not options.changes_ids(earlier.manifest.vocabularies, spec):

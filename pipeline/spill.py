@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from lengthwise.dataset import storage
-from lengthwise.transforms import lists, origins
+from lengthwise.transforms import lists
 from lengthwise.transforms.arrays import Ints
 
 CHUNK_BYTES = 256 << 10
@@ -41,18 +41,16 @@ class Spill(NamedTuple):
     def read(self, first: int, stop: int) -> list[pa.RecordBatch]:
         data = read_scratch(self.path, self.edges[first], self.edges[stop])
         messages = pa.ipc.MessageReader.open_stream(data)
-        chunks = [pa.ipc.read_record_batch(message, self.schema) for message in messages]
-        return (
-            [origins.further(c, self.lines_before) for c in chunks] if self.lines_before else chunks
-        )
+        return [pa.ipc.read_record_batch(message, self.schema) for message in messages]
 
 
 def read_scratch(path: str, start: int = 0, stop: int | None = None) -> pa.Buffer:
-    """Returns a range of a scratch file. A local one is mapped, which saves a copy."""
+    """Returns a range of a scratch file. Arrow reads a local one into memory that it reuses."""
     if not storage.is_local(path):
         return pa.py_buffer(storage.read(path, start, stop))
-    with pa.memory_map(path) as file:
-        return file.read_buffer()[start:stop]
+    with pa.OSFile(path) as file:
+        file.seek(start)
+        return file.read_buffer((file.size() if stop is None else stop) - start)
 
 
 def spill(

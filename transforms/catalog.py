@@ -39,7 +39,7 @@ FORMATS = {
 
 
 TOKENIZER_VERSION = 2
-"""Raise this if the same spec could give other tokens. A refresh then starts from nothing."""
+"""Raise this if the same spec could give other examples. A refresh then makes all of them again."""
 
 
 class TokenizerTraits(NamedTuple):

@@ -29,7 +29,7 @@ def from_column(column: pa.Array) -> Any:
     )
 
 
-def further(examples: pa.RecordBatch, lines: int) -> pa.RecordBatch:
+def further(examples: pa.RecordBatch, lines: Ints) -> pa.RecordBatch:
     """Adds to the lines of the examples' origins."""
     origins = from_column(examples[COLUMN]).copy()
     origins["line"] += lines

@@ -161,7 +161,7 @@ def _after_steps(sources: Sequence[Source], context: Context) -> Iterator[RawRec
         if not to_batch(rows, fields).columns.equals(to_batch(repeated, fields).columns):
             raise InputError(
                 "--where, --filter, --map or --derive gave two results for the same records, but "
-                "the job reads its input more than once: decide by a hash of each, not by chance."
+                "a refresh or a retry reads them again: decide by a hash of each, not by chance."
             )
         if len(rows.line):
             _check_columns(rows, fields)

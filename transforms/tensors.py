@@ -128,7 +128,7 @@ class TensorOps:
 
     def filled(self, value: int, sizes: Any) -> Any:
         splits = tf.pad(tf.cumsum(sizes), [[1, 0]])
-        return ragged(tf.fill(splits[-1:], tf.constant(value, tf.int64)), splits)
+        return ragged(tf.fill([splits[-1]], tf.constant(value, tf.int64)), splits)
 
     def windows(self, rows: Any, size: int) -> tuple[Any, Any]:
         starts = tf.ragged.range(rows.row_starts(), rows.row_limits(), tf.constant(size, tf.int64))

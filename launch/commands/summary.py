@@ -199,7 +199,11 @@ def _drift(drift: Drift) -> None:
         _line("", f"examples: {now - before:+,} in all; {hint}")
     else:
         _line("", f"examples: {now:,} added, {before:,} removed")
-    if drift.code_changed:
+    if drift.rules_changed:
+        _line(
+            "", "this release has other rules, so every example was made again, with the same ids"
+        )
+    elif drift.code_changed:
         _line(
             "",
             "the code of --filter or --map, or the time in --where, has changed, "

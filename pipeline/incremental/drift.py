@@ -30,6 +30,7 @@ def measure(before: Version, now: Version, job: Job, analysis: AnalysisResult) -
     )
     pending, plan = job.pending, now.manifest.plan
     return Drift(
+        rules_changed=before.manifest.tokenizer_version != now.manifest.tokenizer_version,
         code_changed=before.manifest.code_digest != now.manifest.code_digest,
         since=before.manifest.version,
         files_added=len(new_paths - old_paths),

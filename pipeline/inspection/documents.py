@@ -175,7 +175,7 @@ def _by_example(schema: Schema, columns: Columns) -> Columns:
         column = columns[feature.key]
         if feature.owner:
             if pa.types.is_large_binary(column.type):
-                column = lists.from_strings(column, pa.uint8())
+                column = lists.from_strings(column, pa.large_list(pa.uint8()))
             if schema.max_segments:
                 owner = next(f for f in schema.features if f.name == feature.owner)
                 lengths = columns[owner.packed_keys.lengths].values.to_numpy() * feature.width

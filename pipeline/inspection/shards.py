@@ -179,7 +179,7 @@ def _string_lists(spans: Spans) -> pa.Array:
 def _numbers(strings: pa.Array, dtype: str) -> pa.Array:
     if np.any(lists.bytes_and_offsets(strings)[1] % np.dtype(dtype).itemsize):
         raise ValueError(dtype)
-    return lists.from_strings(strings, pa.from_numpy_dtype(dtype))
+    return lists.from_strings(strings, pa.large_list(pa.from_numpy_dtype(dtype)))
 
 
 def _samples(strings: pa.Array) -> pa.Array:

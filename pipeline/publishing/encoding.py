@@ -36,13 +36,16 @@ def encode(columns: Mapping[str, pa.Array]) -> pa.Array:
     entries = []
     for name in sorted(columns):
         kind, values = _feature(columns[name])
-        entries += [_by_size(partial(_entry_head, name.encode(), kind), values), values]
+        is_one = pa.types.is_large_binary(columns[name].type)
+        entries += [_by_size(partial(_entry_head, name.encode(), kind, is_one), values), values]
     blank = pa.scalar(bytes(framing.FOOTER.size), pa.large_binary())
     return _with_checksums(_join(_by_size(_record_head, *entries), *entries, blank))
 
 
 def _feature(column: pa.Array) -> tuple[int, pa.Array]:
     """Returns the kind of list that holds the column, and the bytes of each row's values."""
+    if pa.types.is_large_binary(column.type):
+        return _BYTES_LIST, column
     values, splits = column, np.arange(len(column) + 1)
     if pa.types.is_large_list(column.type):
         values, splits = column.flatten(), column.offsets.to_numpy() - column.offsets[0].as_py()
@@ -85,9 +88,9 @@ def _record_head(size: int) -> bytes:
     return framing.header(len(start) + size) + start
 
 
-def _entry_head(key: bytes, kind: int, size: int) -> bytes:
+def _entry_head(key: bytes, kind: int, is_one_string: bool, size: int) -> bytes:
     """Returns the start of an entry in the map of features, up to its `size` bytes of values."""
-    packed = b"" if kind == _BYTES_LIST else _head(1, size)
+    packed = b"" if kind == _BYTES_LIST and not is_one_string else _head(1, size)
     return _head(1, size, _head(1, 0, key) + _head(2, size, _head(kind, size, packed)))
 
 

@@ -56,7 +56,7 @@ class ListWork(Stage):
         for source, own in large.items():
             # Sums can tell a piece's first line only if all the pieces before it are read too.
             by_split = Counter(item.split for task in own for item in task)
-            is_whole = set(by_split.values()) == {source.pieces}
+            is_whole = not self.job.refresh or set(by_split.values()) == {source.pieces}
             if is_whole and not (self._surveys or reading.needs_survey(source)):
                 yield from map(_keyed, own)
                 continue

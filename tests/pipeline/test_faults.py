@@ -199,19 +199,13 @@ def test_where_nothing_locks_the_slower_run_publishes_nothing(spec, before_write
     assert_whole(spec.output, 2)
 
 
-@pytest.mark.parametrize("stealthy", [False, True])
 @pytest.mark.slow
-def test_an_input_that_changes_between_the_passes(spec, tmp_path, before_write, stealthy):
+def test_an_edit_that_size_and_time_hide_stops_the_refresh_that_reads_it(tmp_path):
     write_files(tmp_path, {"a.txt": "a b\nc d\n"})
-
-    def edit(path):
-        if "lengths/all" in path:
-            before = os.stat(tmp_path / "a.txt")
-            write_files(tmp_path, {"a.txt": "a_b\nc d\n" if stealthy else "a b\nc d\ne\n"})
-            if stealthy:
-                os.utime(tmp_path / "a.txt", ns=(before.st_atime_ns, before.st_mtime_ns))
-
-    before_write(edit)
-    with pytest.raises(InputError, match="changed"):
-        build(Spec(inputs=tmp_path / "a.txt", output=spec.output))
-    assert_whole(spec.output, 1)
+    build(Spec(inputs=tmp_path / "a.txt", output=(out := tmp_path / "out")))
+    before = os.stat(tmp_path / "a.txt")
+    write_files(tmp_path, {"a.txt": "a_b\nc d\n"})
+    os.utime(tmp_path / "a.txt", ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(InputError, match="has changed since it was counted"):
+        refresh(out, vocab="rebuild")
+    assert_whole(out, 1)

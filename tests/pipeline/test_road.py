@@ -19,7 +19,9 @@ from lengthwise.transforms.rows.tokenizing import Encoder
 
 TEXTS = sentences(1500, longest=30)
 DATA = "".join(json.dumps({"text": text, "n": n}) + "\n" for n, text in enumerate(TEXTS))
-VARYING = "import random\ndef keep(r):\n    return r['n'] < 1400 or random.random() < 0.5\n"
+VARYING = (
+    "import glob\ndef keep(r):\n    return r['n'] > 0 or not glob.glob('out/tmp/*/revised.json')\n"
+)
 MODEL = {"tokenizer_file": "tokenizer.json"}
 
 pytestmark = pytest.mark.usefixtures("small_units")

@@ -111,7 +111,7 @@ def test_like_inherits_what_the_command_does_not_replace(tmp_path, theirs, own, 
 
 
 @pytest.mark.slow
-def test_an_old_dataset_with_a_models_tokenizer_rewrites_files_that_have_not_changed(tmp_path):
+def test_an_old_dataset_is_made_again_once_though_its_files_have_not_changed(tmp_path, lengthwise):
     old = shutil.copytree(FIXTURES / "format-2-defaults", tmp_path / "old")
     write_files(tmp_path / "in", defaults_input())
     path = old / "versions/000001/manifest.json"
@@ -127,9 +127,11 @@ def test_an_old_dataset_with_a_models_tokenizer_rewrites_files_that_have_not_cha
     group["inputs"] |= {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()}
     path.write_text(json.dumps(manifest))
 
-    assert refresh(old, vocab="rebuild") == 2
-    assert inspect(old)["drift"]["bytes_analyzed"] == 0
+    assert "this release has other rules" in lengthwise("refresh", old).stdout
+    size = sum(file.stat().st_size for file in (tmp_path / "in").glob("*.jsonl"))
+    assert inspect(old)["drift"]["bytes_analyzed"] == size
     assert stored_ids(old) == stored_ids(old, version=1)
+    assert refresh(old) is None
 
 
 def test_an_old_graph_with_inputs_for_ready_ids_takes_text_and_streams(tmp_path):

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 
 from lengthwise.dataset import storage
 from lengthwise.dataset.stats import Drop
@@ -27,7 +26,6 @@ from lengthwise.transforms.ragged import ARROW
 from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.rows.encoding import encoded
 from lengthwise.transforms.rows.examples import Draft, drafted
-from lengthwise.transforms.tensors import to_array, to_tensor
 from lengthwise.transforms.tokenizers import chunks
 from lengthwise.transforms.tokenizers.tokenizer import GivenTokenizer
 from lengthwise.transforms.tokenizers.vocabularies import tokenizer_for
@@ -65,7 +63,7 @@ class Encoder:
         self._tokenizers = {
             v.name: tokenizer_for(v, recipe.spec, recipe.fields) for v in recipe.vocabularies
         }
-        self._lookups: dict[tuple[str, str], Callable[[tf.Tensor], Any]] = {}
+        self._spellers: dict[tuple[str, str], Callable[[pa.Array], pa.Array]] = {}
 
     def tokenized(self, records: Records) -> Tokenized:
         values, dictionaries = _by_name(records.columns), {}
@@ -111,9 +109,7 @@ class Encoder:
             words = batch.dictionaries.get(vocabulary.name)
             if words is None or vocabulary.name not in folders:
                 continue
-            table = to_array(
-                self._lookup(vocabulary.name, folders[vocabulary.name])(to_tensor(words))
-            )
+            table = self._speller(vocabulary.name, folders[vocabulary.name])(words)
             for text in self._texts(vocabulary):
                 indices = values[text.name]
                 values[text.name] = _mapped(indices, table)
@@ -147,16 +143,12 @@ class Encoder:
     def _texts(self, vocabulary: Vocabulary) -> tuple[Field, ...]:
         return texts_of(self.recipe.users_of(vocabulary))
 
-    def _lookup(self, name: str, folder: str) -> Callable[[tf.Tensor], Any]:
+    def _speller(self, name: str, folder: str) -> Callable[[pa.Array], pa.Array]:
         with _LOADING:
-            if (name, folder) not in self._lookups:
-                tokenizer = self._tokenizers[name]
-                tables = tokenizer.load(storage.local_copy(folder, self))
-                self._lookups[name, folder] = tf.function(
-                    lambda words: tf.cast(tokenizer.look_up(tables, words), tf.int32),
-                    autograph=False,
-                ).get_concrete_function(tf.TensorSpec([None], tf.string))
-        return self._lookups[name, folder]
+            if (name, folder) not in self._spellers:
+                local = storage.local_copy(folder, self)
+                self._spellers[name, folder] = self._tokenizers[name].speller(local)
+        return self._spellers[name, folder]
 
 
 _shared = functools.lru_cache(maxsize=2)(Encoder)

@@ -1,6 +1,7 @@
 """Learns byte-level BPE from the exact counts of the pieces that GPT-2's pattern makes."""
 
 import string
+from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
@@ -12,6 +13,7 @@ from lengthwise.transforms.markers import markers_of
 from lengthwise.transforms.tokenizers import chunks, ranking
 from lengthwise.transforms.tokenizers.hub import learning, tables
 from lengthwise.transforms.tokenizers.hub.loading import TABLES
+from lengthwise.transforms.tokenizers.hub.model_tokenizer import ModelTokenizer
 from lengthwise.transforms.tokenizers.hub.ops import splitting
 from lengthwise.transforms.tokenizers.hub.rules import Rules, rules_of
 from lengthwise.transforms.tokenizers.hub.templates import with_markers
@@ -49,6 +51,10 @@ class Bpe(ByDefinition):
 
     def split(self, text: tf.Tensor) -> SplitText:
         return splitting.split(text, _untrained_rules(), {})
+
+    def speller(self, folder: str) -> Callable[[pa.Array], pa.Array]:
+        """The pattern leaves a piece whole, so the engines for texts can take pieces."""
+        return ModelTokenizer(self.spec, self.vocabulary, folder).encode
 
     def candidates(self, totals: pa.Table) -> pa.Table:
         frequent = totals.filter(pc.greater_equal(totals["count"], self.spec.min_count))

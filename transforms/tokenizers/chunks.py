@@ -25,6 +25,7 @@ NOT_ASCII = bytes(range(0x80, 0x100))
 
 _WINDOW_BYTES = 256 << 10
 """The positions of the chunks in this much text fit the CPU's caches."""
+_SLOT_BITS, _GOLDEN_RATIO = 18, np.uint64(0x9E3779B97F4A7C15)
 _FILLERS = np.array([~((1 << 8 * size) - 1) % (1 << 64) for size in (*range(9), 0)], np.uint64)
 """Entry n fills all but n bytes of a number with 0xFF, which UTF-8 never has. The last, which is
 for longer chunks, fills all of them."""
@@ -80,7 +81,7 @@ def before_spaces(data: Bytes, is_first: Mask) -> tuple[Mask, Mask]:
 def cuts_of(joins_next: Mask, is_first: Mask) -> Mask:
     """Returns whether there is a cut before each byte, and after the last."""
     is_cut = is_first.copy()
-    is_cut[1:-1] |= ~joins_next
+    np.less_equal(joins_next, is_first[1:-1], out=is_cut[1:-1])
     return is_cut
 
 
@@ -106,10 +107,10 @@ def indexed(texts: pa.Array, edges: Edges) -> Indexed:
         rows = slice(*offsets.searchsorted([start, stop], "right"))
         splits[rows] = count + starts.searchsorted(offsets[rows] - start)
         count, start = count + len(starts), stop
-    short, indices = _encoded(pa.chunked_array(keys))
-    long, long_indices = _encoded(pa.chunked_array(long_chunks))
-    indices[np.concatenate(long_places)] = len(short) + long_indices
-    dictionary = pa.concat_arrays([_spelt(short.to_numpy()), long])
+    short, indices = _distinct(np.concatenate(keys))
+    long = pa.concat_arrays(long_chunks).dictionary_encode()
+    indices[np.concatenate(long_places)] = len(short) + long.indices.to_numpy()
+    dictionary = pa.concat_arrays([_spelt(short), long.dictionary])
     return Indexed(dictionary, pa.LargeListArray.from_arrays(splits, indices))
 
 
@@ -136,10 +137,21 @@ def _next(mask: Mask, start: int) -> int:
     return found if found < len(mask) and mask[found] else len(mask)
 
 
-def _encoded(values: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
-    parts = values.dictionary_encode().chunks
-    indices = np.concatenate([np.zeros(0, np.int32), *(part.indices for part in parts)])
-    return parts[-1].dictionary if parts else pa.array([], values.type), indices
+def _distinct(keys: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], NDArray[np.int32]]:
+    """Returns the distinct keys, and each key's index among them.
+
+    Each slot of a table keeps the last key that hashes to it, which settles nearly all keys of a
+    text in half the time that Arrow takes. Arrow gets the others.
+    """
+    slots = (keys * _GOLDEN_RATIO >> np.uint64(64 - _SLOT_BITS)).view(np.int64)
+    table = np.full(1 << _SLOT_BITS, _FILLERS[0])
+    table[slots] = keys
+    used, numbers = np.flatnonzero(table != _FILLERS[0]), np.zeros(len(table), np.int32)
+    numbers[used] = np.arange(len(used))
+    indices, others = numbers.take(slots), np.flatnonzero(table.take(slots) != keys)
+    rest = pa.array(keys[others]).dictionary_encode()
+    indices[others] = len(used) + rest.indices.to_numpy()
+    return np.concatenate([table[used], rest.dictionary.to_numpy()]), indices
 
 
 def _spelt(keys: NDArray[np.uint64]) -> pa.Array:

@@ -120,6 +120,14 @@ class Tokenizer:
             return chunks.Indexed(dictionary, lists.with_values(column, indices))
         return chunks.refined(chunks.indexed(column, self.edges), self.rough, self._split_chunks)
 
+    def speller(self, folder: str) -> Callable[[pa.Array], pa.Array]:
+        """Returns `look_up` for the job's dictionaries, with int32 ids."""
+        tables = self.load(folder)
+        traced = tf.function(
+            lambda words: tf.cast(self.look_up(tables, words), tf.int32), autograph=False
+        ).get_concrete_function(tf.TensorSpec([None], tf.string))
+        return lambda words: to_array(traced(to_tensor(words)))
+
     def _whole_tokens(self, tokens: pa.Array) -> tuple[pa.Array, pa.Array]:
         encoded = tokens.dictionary_encode()
         return to_array(self.whole(to_tensor(encoded.dictionary))), encoded.indices

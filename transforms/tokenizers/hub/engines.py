@@ -43,11 +43,7 @@ def in_parts(engine: Engine, pretrained: Pretrained) -> Engine:
 
 def redone(ids: pa.Array, rows: Ints, texts: pa.Array, engine: Engine) -> pa.Array:
     """Returns `ids`, with these rows of `texts` encoded by `engine` instead."""
-    if not len(rows):
-        return ids
-    order = np.arange(len(ids))
-    order[rows] = len(ids) + np.arange(len(rows))
-    return lists.taken(pa.concat_arrays([ids, engine(texts.take(rows))]), order)
+    return lists.replaced(ids, rows, engine(texts.take(rows))) if len(rows) else ids
 
 
 def library(pretrained: Pretrained, special_tokens: bool) -> Engine:

@@ -105,10 +105,9 @@ class _Gigatoken:
 
     def _unsafe_positions(self, data: Any) -> Ints:
         """Returns where in this UTF-8 the two libraries may treat a character differently."""
-        starts = np.flatnonzero(data >= 0xC0)
-        if self._rules.model != "bpe" or not len(starts):
-            return starts[:0]
-        points = np.frombuffer(str(data[data >= 0x80].data, "utf-8").encode("utf-32-le"), "<u4")
+        places = np.flatnonzero(data >= 0x80 if self._rules.model == "bpe" else [])
+        starts = places[data[places] >= 0xC0]
+        points = np.frombuffer(str(data[places].data, "utf-8").encode("utf-32-le"), "<u4")
         for point in np.unique(points[self._verdicts[points] == _UNSEEN]).tolist():
             self._verdicts[point] = _UNSAFE if self._is_unsafe(chr(point)) else _SAFE
         return np.compress(self._verdicts[points] == _UNSAFE, starts)

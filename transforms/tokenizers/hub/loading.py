@@ -54,7 +54,6 @@ def read_model(
         )
     except UnsupportedError as error:
         unsupported = str(error)
-    check_raw_rows(spec, unsupported)
     facts = disk_cache.cached_value("facts", files, _Facts, lambda: _facts_of(model))
     changes = {"assets": tuple(model.files), "unsupported_in_graph_reason": unsupported}
     return vocabulary.model_copy(update=facts._asdict() | changes), assets | model.files

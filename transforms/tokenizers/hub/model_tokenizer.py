@@ -12,7 +12,7 @@ from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.tokenizers.hub import engines
 from lengthwise.transforms.tokenizers.hub.giga_engine import gigatoken
 from lengthwise.transforms.tokenizers.hub.loading import TABLES, pretrained_of, rules_for
-from lengthwise.transforms.tokenizers.hub.word_engine import by_words
+from lengthwise.transforms.tokenizers.hub.word_engine import by_berts_words, by_words
 
 _CHECKED_CHARACTERS, _BYTES_PER_CHECK = 1000, 4 << 20
 _BYTES_FOR_THE_LIBRARY = 100_000
@@ -44,7 +44,9 @@ class ModelTokenizer:
     @cached_property
     def _engine(self) -> engines.Engine:
         if self.rules and not (self.rules.metaspace or self._quick_engine):
-            return engines.graph(self.rules, storage.join(self._assets, TABLES))
+            graph = engines.graph(self.rules, storage.join(self._assets, TABLES))
+            is_berts = self.rules.model == "wordpiece" and not self.rules.added
+            return by_berts_words(graph) if is_berts else graph
         return self._quick_engine or self._library
 
     def encode(self, texts: pa.Array) -> pa.Array:

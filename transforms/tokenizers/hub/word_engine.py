@@ -1,5 +1,6 @@
-"""A Unigram model such as T5's encodes word by word, so each distinct word is encoded only once."""
+"""BERT and Unigram models such as T5 encode word by word, so each distinct word is encoded once."""
 
+import string
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,27 @@ import pyarrow.compute as pc
 
 from lengthwise.transforms import lists
 from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.tokenizers import chunks
 from lengthwise.transforms.tokenizers.hub.engines import Engine, redone, wrapping
 from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained
 from lengthwise.transforms.tokenizers.hub.rules import Rules
 
 _SPACES = " \t\r\n"
 _VISIBLE = "".join(map(chr, range(0x21, 0x7F)))
+
+
+def by_berts_words(whole: Engine) -> Engine:
+    """Its normalizer goes by characters, and ASCII spaces and punctuation always end a word."""
+    edges = chunks.between_spaces(string.punctuation.encode())
+
+    def encode(texts: pa.Array) -> pa.Array:
+        words, rows = chunks.indexed(texts, edges)
+        data, offsets = lists.bytes_and_offsets(texts)
+        # It deletes a vertical tab or a form feed, and so joins the words beside it.
+        others = lists.rows_with(np.flatnonzero(data - np.uint8(11) < 2), offsets)
+        return redone(lists.expanded(rows, whole(words)), others, texts, whole)
+
+    return encode
 
 
 def by_words(pretrained: Pretrained, rules: Rules) -> Engine | None:
