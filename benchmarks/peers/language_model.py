@@ -106,7 +106,7 @@ def ids(tokenizer: str, corpus: Path, out: Path) -> None:
     import orjson
     from tokenizers import Tokenizer
 
-    engine = Tokenizer.from_file(tokenizer)
+    engine = Tokenizer.from_file(tokenizer).compile()
     for path in sorted(corpus.iterdir()):
         engine.encode_batch([orjson.loads(line)["text"] for line in path.read_bytes().splitlines()])
 

@@ -1,16 +1,15 @@
 """Learns subwords by repeatedly merging the most frequent pair of neighbours."""
 
 import heapq
-from array import array
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import numpy.typing as npt
 
 from lengthwise.transforms.arrays import Ints
 
-_NONE = -1
+_GAP, _MERGED = -1, -2
+"""No symbol is between two words, or where one has become part of the symbol before it."""
 _SHIFT = 32
 
 
@@ -30,84 +29,115 @@ def learn(
     words = _Words(symbols, sizes, counts)
     spellings = list(alphabet)
     numbers = {spelling: number for number, spelling in enumerate(spellings)}
-    heap = [(-count, pair) for pair, count in words.counts.items()]
-    heapq.heapify(heap)
-    while heap:
-        negative, pair = heapq.heappop(heap)
-        # An entry stays in the heap when its count falls, and is corrected when it is popped.
-        if (count := words.counts[pair]) != -negative:
-            if count:
-                heapq.heappush(heap, (-count, pair))
-            continue
-        left, right = (spellings[number] for number in divmod(pair, 1 << _SHIFT))
-        if (joined := join(left, right)) is None:
-            continue
-        yield left, right, joined
-        if joined not in numbers:
-            numbers[joined] = len(spellings)
-            spellings.append(joined)
-        for grown in words.merge(pair, numbers[joined]):
-            if count := words.counts[grown]:
-                heapq.heappush(heap, (-count, grown))
+    while True:
+        # Merging a pair changes only the counts of those that overlap it, and makes none that rank
+        # above them. So the best pairs can be merged together, up to the first that overlaps.
+        batch: dict[int, int] = {}
+        lefts, rights, known = set[int](), set[int](), len(spellings)
+        while best := words.best():
+            pair, left, right = best
+            if left in rights or right in lefts:
+                break
+            words.retire(pair)
+            if (joined := join(spellings[left], spellings[right])) is None:
+                continue
+            yield spellings[left], spellings[right], joined
+            batch[pair] = numbers.setdefault(joined, len(spellings))
+            spellings += [joined] * (batch[pair] == len(spellings))
+            lefts.add(left)
+            rights.add(right)
+            if left == right or batch[pair] < known + len(batch) - 1:
+                break
+        if not batch:
+            return
+        words.merge(batch)
+        if len(spellings) < known + len(batch):  # A pair with an old symbol may be listed twice.
+            words.list_all_pairs()
 
 
 class _Words:
-    """Holds words as linked lists, so a merge's time depends only on its occurrences."""
+    """Words as linked lists, so that a merge's time depends only on its occurrences.
+
+    Pairs are numbered from 1 as they first occur. Each has a range of `_places`, which lists where
+    it starts or once did.
+    """
 
     def __init__(self, symbols: npt.NDArray[np.integer], sizes: Ints, counts: Ints) -> None:
         # A gap on either side of each word saves asking where it ends.
-        flat = np.insert(symbols.astype(np.int32), np.append(0, sizes.cumsum()), _NONE)
-        index = np.dtype(np.int32 if len(flat) < 2**31 else np.int64)
-        places = np.flatnonzero((flat[:-1] != _NONE) & (flat[1:] != _NONE)).astype(index)
-        # Text with no spaces has tens of millions of symbols, so few long arrays live at a time.
-        pairs = flat[places].astype(np.int64) << _SHIFT | flat[places + 1]
-        places = places[pairs.argsort(kind="stable")]
-        pairs.sort()
-        starts = np.flatnonzero(np.diff(pairs, prepend=_NONE))
-        distinct = pairs[starts].tolist()
-        del pairs
+        self._symbol = np.insert(symbols.astype(np.int32), np.append(0, sizes.cumsum()), _GAP)
+        self._weight = np.append(0, counts).repeat(np.append(1, sizes + 1))
+        size = len(self._symbol)
+        index = np.dtype(np.int32 if 3 * size < 2**31 else np.int64)
+        self._before = np.arange(-1, size - 1, dtype=index)
+        self._after = np.arange(1, size + 1, dtype=index)
+        # A merge makes at most two places for each symbol that it removes.
+        self._pair_at, self._places = np.zeros(size, index), np.empty(3 * size, index)
+        self._keys, self._counts, self._ends = np.zeros((3, 3 * size), np.int64)
+        self.list_all_pairs()
 
-        self._symbol = _array(flat)
-        self._weight = _array(np.append(0, counts).repeat(np.append(1, sizes + 1)))
-        totals = np.add.reduceat(np.asarray(self._weight)[places], starts)
-        self._before = _array(np.arange(-1, len(flat) - 1, dtype=index))
-        self._after = _array(np.arange(1, len(flat) + 1, dtype=index))
-        self.counts = defaultdict(int, zip(distinct, totals.tolist(), strict=True))
-        self._places = defaultdict(
-            lambda: array(index.char),
-            zip(distinct, map(_array, np.split(places, starts)[1:]), strict=True),
-        )
-        """This lists where each pair starts, or once did."""
+    def list_all_pairs(self) -> None:
+        self._pairs, self._heap, self._floor = 1, list[tuple[int, int, int]](), 2**62
+        self._list(np.flatnonzero(self._symbol >= 0).astype(self._places.dtype))
 
-    def merge(self, pair: int, merged: int) -> set[int]:
-        """Replaces `pair` from left to right, and returns the new pairs that this makes."""
+    def best(self) -> tuple[int, int, int] | None:
+        """Returns the most frequent pair's number and its two symbols."""
+        while True:
+            # An entry stays in the heap when its count falls, and is corrected when it is on top.
+            while self._heap:
+                negative, key, pair = self._heap[0]
+                if (count := self._counts.item(pair)) == -negative:
+                    return pair, *divmod(key, 1 << _SHIFT)
+                heapq.heappop(self._heap)
+                if count >= self._floor:
+                    heapq.heappush(self._heap, (-count, key, pair))
+            if (most := int(self._counts[1 : self._pairs].max(initial=0))) <= 0:
+                return None
+            self._floor = (most + 1) // 2  # The heap has only the pairs that are this frequent.
+            self._push(1)
+
+    def retire(self, pair: int) -> None:
+        self._counts[pair] = 0
+
+    def merge(self, batch: Mapping[int, int]) -> None:
+        """Replaces each pair with its symbol, from left to right."""
         symbol, before, after = self._symbol, self._before, self._after
-        counts, places = self.counts, self._places
-        left, right = divmod(pair, 1 << _SHIFT)
-        grown = set()
-        for first in sorted(places.pop(pair)):
-            second = after[first]
-            if symbol[first] != left or symbol[second] != right:
-                continue
-            weight, previous, following = self._weight[first], before[first], after[second]
-            symbol[first], symbol[second] = merged, _NONE
-            after[first], before[following] = following, first
-            if (neighbour := symbol[previous]) != _NONE:
-                counts[neighbour << _SHIFT | left] -= weight
-                counts[new := neighbour << _SHIFT | merged] += weight
-                places[new].append(previous)
-                grown.add(new)
-            if (neighbour := symbol[following]) != _NONE:
-                counts[right << _SHIFT | neighbour] -= weight
-                counts[new := merged << _SHIFT | neighbour] += weight
-                places[new].append(first)
-                grown.add(new)
-        counts[pair] = 0
-        return grown
+        listed = [self._places[self._ends[pair - 1] : self._ends[pair]] for pair in batch]
+        pairs, merged = np.repeat([list(batch), list(batch.values())], list(map(len, listed)), 1)
+        firsts = np.concatenate(listed)
+        is_current = self._pair_at[firsts] == pairs
+        firsts, merged = firsts[is_current], merged[is_current]
+        if (overlaps := np.append(False, after[firsts[:-1]] == firsts[1:])).any():  # As in "aaa".
+            turns = np.arange(len(firsts))
+            is_even = (turns - np.maximum.accumulate(np.where(overlaps, 0, turns))) % 2 == 0
+            firsts, merged = firsts[is_even], merged[is_even]
+        seconds = after[firsts]
+        symbol[firsts], symbol[seconds] = merged, _MERGED
+        changed = np.concatenate([firsts, before[firsts][symbol[before[firsts]] >= 0]])
+        ended = np.concatenate([changed, seconds])
+        np.subtract.at(self._counts, self._pair_at[ended], self._weight[ended])
+        self._pair_at[ended] = 0
+        after[firsts] = after[seconds]
+        before[after[firsts]] = firsts
+        self._list(np.sort(changed))
 
+    def _list(self, places: npt.NDArray[np.integer]) -> None:
+        """Numbers the pairs that start at these rising places, none of which has a number yet."""
+        places = places[self._symbol[self._after[places]] >= 0]
+        keys = self._symbol[places].astype(np.int64) << _SHIFT | self._symbol[self._after[places]]
+        places = places[keys.argsort(kind="stable")]
+        keys.sort()
+        starts, first = np.flatnonzero(np.diff(keys, prepend=-1)), self._pairs
+        self._pairs += len(starts)
+        new, used = slice(first, self._pairs), self._ends[first - 1]
+        self._keys[new], self._ends[new] = keys[starts], used + np.append(starts, len(keys))[1:]
+        self._counts[new] = np.add.reduceat(self._weight[places], starts)
+        self._places[used : used + len(places)] = places
+        numbers = np.arange(first, self._pairs, dtype=self._pair_at.dtype)
+        self._pair_at[places] = numbers.repeat(np.diff(starts, append=len(keys)))
+        self._push(first)
 
-def _array(values: npt.NDArray[np.integer]) -> "array[int]":
-    """Copies to an `array`, which is as compact as NumPy's and several times as fast to index."""
-    copy = array(values.dtype.char)
-    copy.frombytes(values.view(np.uint8).data)
-    return copy
+    def _push(self, first: int) -> None:
+        pairs = first + np.flatnonzero(self._counts[first : self._pairs] >= self._floor)
+        columns = -self._counts[pairs], self._keys[pairs], pairs
+        for entry in zip(*(column.tolist() for column in columns), strict=True):
+            heapq.heappush(self._heap, entry)

@@ -1,8 +1,10 @@
 """Learning byte-level BPE, alone and as an analyzer of tf.Transform."""
 
+import itertools
 import random
 from collections import Counter
 
+import numpy as np
 import pyarrow as pa
 import pytest
 import tensorflow as tf
@@ -10,6 +12,7 @@ from support import RESERVED
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from lengthwise.pipeline.analyzers.counts import SCHEMA
+from lengthwise.transforms.tokenizers import merges
 from lengthwise.transforms.tokenizers.hub import learning
 from lengthwise.transforms.tokenizers.hub.ops import splitting
 from lengthwise.transforms.tokenizers.hub.rules import rules_of
@@ -59,3 +62,32 @@ def test_the_merges_are_those_of_the_textbook_in_any_order():
             for at in range(len(parts)):
                 if parts[at : at + 2] == [left, right]:
                     parts[at : at + 2] = [left + right]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_merges_in_batches_are_those_of_one_pair_at_a_time(seed):
+    rng, letters = random.Random(seed), ["a", "b", "c", "d", "e", "ab"][: 2 + seed % 5]
+    words = [rng.choices(range(len(letters)), k=rng.randint(1, 9)) for _ in range(30)]
+    counts = [rng.randint(1, 4) for _ in words]
+
+    def join(left, right):
+        return left + right if len(left + right) <= 6 else None
+
+    arrays = np.concatenate(words), np.array([len(word) for word in words]), np.array(counts)
+    found, spellings, wanted = list(merges.learn(*arrays, letters, join)), list(letters), []
+    while True:
+        pairs = Counter()
+        for word, count in zip(words, counts, strict=True):
+            for pair in itertools.pairwise(word):
+                pairs[pair] += count * bool(join(*(spellings[symbol] for symbol in pair)))
+        if not +pairs:
+            break
+        pair = min(pairs, key=lambda pair: (-pairs[pair], pair))
+        left, right = (spellings[symbol] for symbol in pair)
+        wanted.append((left, right, left + right))
+        spellings += [left + right] * (left + right not in spellings)
+        for word in words:
+            for at in range(len(word)):
+                if tuple(word[at : at + 2]) == pair:
+                    word[at : at + 2] = [spellings.index(left + right)]
+    assert found == wanted

@@ -14,6 +14,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from lengthwise.transforms.tokenizers.hub import learning
 from lengthwise.transforms.tokenizers.hub.characters import BYTE_LEVEL
+from lengthwise.transforms.tokenizers.hub.engines import library
 from lengthwise.transforms.tokenizers.hub.giga_engine import gigatoken
 from lengthwise.transforms.tokenizers.hub.ops import lookup, normalizing, splitting
 from lengthwise.transforms.tokenizers.hub.ops.encoder import Encoder
@@ -21,7 +22,7 @@ from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained
 from lengthwise.transforms.tokenizers.hub.rules import rules_of
 from lengthwise.transforms.tokenizers.hub.spelling import detokenizer_of
 from lengthwise.transforms.tokenizers.hub.tables import tables_file
-from lengthwise.transforms.tokenizers.hub.word_engine import by_words
+from lengthwise.transforms.tokenizers.hub.word_engine import by_berts_words, by_words
 
 NAMES = ["gpt2", "roberta", "smollm2", "llama3", "qwen", "prefix", "bert"]
 FRAGMENTS = [
@@ -243,3 +244,11 @@ def test_gigatoken_is_exact_for_every_character(model, name):
     found = engine(pa.array(texts, pa.large_binary())).to_pylist()
     wanted = expected(peer_of(model(name)), texts)
     assert [text for text, a, b in zip(texts, found, wanted, strict=True) if a != b] == []
+
+
+def test_bert_word_by_word_is_exact(model):
+    rng, pretrained = random.Random(0), model("bert")
+    texts = ["".join(rng.choices(rng.sample(FRAGMENTS, 5), k=n % 13)) for n in range(3000)]
+    engine = by_berts_words(library(pretrained, special_tokens=False))
+    found = engine(pa.array(texts, pa.large_binary())).to_pylist()
+    assert found == expected(peer_of(pretrained), texts)

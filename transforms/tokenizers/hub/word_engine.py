@@ -1,4 +1,4 @@
-"""BERT and Unigram models such as T5 encode word by word, so each distinct word is encoded once."""
+"""BERT and Unigram models such as T5 encode word by word, so each distinct word is done once."""
 
 import string
 from typing import Any
@@ -10,11 +10,13 @@ import pyarrow.compute as pc
 from lengthwise.transforms import lists
 from lengthwise.transforms.arrays import Ints
 from lengthwise.transforms.tokenizers import chunks
+from lengthwise.transforms.tokenizers.hub.characters import METASPACE
 from lengthwise.transforms.tokenizers.hub.engines import Engine, redone, wrapping
 from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained
 from lengthwise.transforms.tokenizers.hub.rules import Rules
 
 _SPACES = " \t\r\n"
+_WORDS_IN_A_SENTENCE = 500
 _VISIBLE = "".join(map(chr, range(0x21, 0x7F)))
 
 
@@ -48,7 +50,7 @@ def by_words(pretrained: Pretrained, rules: Rules) -> Engine | None:
     normalizer = pretrained.normalizer
     if normalizer and normalizer.normalize_str(_VISIBLE) == _VISIBLE:
         plain.normalizer = None  # It takes a third of the time, and leaves visible ASCII alone.
-    visible = wrapping(plain)
+    visible = _in_sentences(wrapping(plain), pretrained)
 
     def encode(texts: pa.Array) -> pa.Array:
         words, splits = _words(texts)
@@ -62,6 +64,22 @@ def by_words(pretrained: Pretrained, rules: Rules) -> Engine | None:
         return pa.LargeListArray.from_arrays(ids.offsets.to_numpy()[splits], ids.values)
 
     return encode
+
+
+def _in_sentences(engine: Engine, pretrained: Pretrained) -> Engine:
+    """Encodes many words as one text, which saves a third of the library's time."""
+    starts_word = np.array([token.startswith(METASPACE) for token in pretrained.tokens])
+
+    def encode(words: pa.Array) -> pa.Array:
+        is_word = np.diff(lists.offsets_of(words)) > 0
+        filled = words.filter(is_word)
+        splits = np.append(np.arange(0, len(filled), _WORDS_IN_A_SENTENCE), len(filled))
+        sentences = pa.LargeListArray.from_arrays(splits, filled)
+        ids = engine(pc.binary_join(sentences, pa.scalar(b" ", words.type)))
+        starts = np.append(np.flatnonzero(starts_word[lists.values(ids)]), len(ids.values))
+        return lists.regrouped(ids, starts[np.append(0, is_word.cumsum())])
+
+    return encode if pretrained.piece_id(METASPACE) is not None else engine
 
 
 def _is_visible(data: Any) -> Any:
