@@ -23,7 +23,7 @@ from huggingface_hub import hf_hub_download
 from measure import Contender, race, run
 from pyarrow import feather
 
-from lengthwise.dataset.layout import open_version
+from lengthwise.dataset.format.layout import open_version
 
 PEERS = Path(__file__).parent / "peers"
 LENGTHWISE = [sys.executable, "-P", "-m", "lengthwise.launch"]

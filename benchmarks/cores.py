@@ -27,10 +27,9 @@ if __name__ == "__main__":
     from apache_beam.runners.portability.fn_api_runner import fn_runner
 
     from lengthwise.launch import cli
-    from lengthwise.pipeline.runners import cores
+    from lengthwise.pipeline.runners import processes
 
-    cores.BYTES_FOR_PROCESSES = sys.maxsize
-    cores.spare = lambda *_: 0  # A job that is large enough for processes gets no head start.
+    processes.BYTES_FOR_PROCESSES = sys.maxsize
     real, turn = fn_runner.BundleManager.process_bundle, threading.Lock()
     stages: dict[str, list[float]] = defaultdict(list)
 

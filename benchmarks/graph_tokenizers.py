@@ -17,11 +17,11 @@ from pathlib import Path
 import tensorflow as tf
 from tokenizers import Tokenizer
 
-from lengthwise.transforms.tokenizers.hub import pretrained
-from lengthwise.transforms.tokenizers.hub.ops.encoder import Encoder
-from lengthwise.transforms.tokenizers.hub.rules import rules_of
-from lengthwise.transforms.tokenizers.hub.spelling import detokenizer_of
-from lengthwise.transforms.tokenizers.hub.tables import tables_file
+from lengthwise.transforms.tokenizers.pretrained import pretrained
+from lengthwise.transforms.tokenizers.pretrained.ops.encoder import Encoder
+from lengthwise.transforms.tokenizers.pretrained.rules import rules_of
+from lengthwise.transforms.tokenizers.pretrained.spelling import detokenizer_of
+from lengthwise.transforms.tokenizers.pretrained.tables import tables_file
 
 BATCH_BYTES = 2_000_000
 

@@ -17,7 +17,7 @@ import corpora
 from building import LENGTHWISE, PLAIN
 from measure import run
 
-from lengthwise.dataset.layout import open_version
+from lengthwise.dataset.format.layout import open_version
 
 LETTERS = b"ghijklmopqsvwyzGHIJKLMNOPQRSTUVWXYZ"
 """Those in no escape of JSON, and not in the key."""

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
+from lengthwise.transforms.options.planning import PlanOptions
 from lengthwise.transforms.planning.buckets.histogram import Histogram
-from lengthwise.transforms.planning.buckets.options import PlanOptions
 from lengthwise.transforms.planning.buckets.planner import Planner
 
 Case = tuple[str, Histogram, PlanOptions]

@@ -38,7 +38,7 @@ def usual(folder: Path, batching: dict[str, int], parallel_calls: int | None) ->
     """TFRecordDataset → shuffle → parse → bucket_by_sequence_length, with our shapes and sizes."""
     import tensorflow as tf
 
-    from lengthwise.dataset.layout import open_version
+    from lengthwise.dataset.format.layout import open_version
 
     version = open_version(str(folder))
     buckets = version.manifest.buckets("train")

@@ -16,15 +16,14 @@ from functools import partial
 from itertools import count, cycle
 from pathlib import Path
 
-from lengthwise.dataset.block_index import blocks_of_group
+from lengthwise.dataset.format.block_index import blocks_of_group
 
 GROUPS, SHARDS_EACH = 1900, 21
 
 
 def make(source: str, root: Path) -> None:
-    from lengthwise.dataset import layout
-    from lengthwise.pipeline import index
-    from lengthwise.pipeline.publishing import commit
+    from lengthwise.dataset.format import layout
+    from lengthwise.pipeline.versions import commit, index
 
     version = layout.open_version(source)
     manifest, model = version.manifest, version.manifest.groups[0]

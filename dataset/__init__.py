@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from lengthwise.dataset.errors import DamagedError, InputError
 
 if TYPE_CHECKING:
+    from lengthwise.dataset.converters.leak_check import keeps_examples_apart
     from lengthwise.dataset.converters.masks import attention_mask
-    from lengthwise.dataset.description import describe
-    from lengthwise.dataset.leak_check import keeps_examples_apart
+    from lengthwise.dataset.format.description import describe
     from lengthwise.dataset.loader.loader import Loader
     from lengthwise.dataset.sampling.state import on_latest
     from lengthwise.dataset.tf_data.corpus import Corpus, Mixture, load, mix
@@ -38,8 +38,8 @@ _MODULES = {
     "Loader": "loader.loader",
     "Mixture": "tf_data.corpus",
     "attention_mask": "converters.masks",
-    "describe": "description",
-    "keeps_examples_apart": "leak_check",
+    "describe": "format.description",
+    "keeps_examples_apart": "converters.leak_check",
     "load": "tf_data.corpus",
     "mix": "tf_data.corpus",
     "on_latest": "sampling.state",

@@ -3,8 +3,8 @@
 import argparse
 import json
 
-from lengthwise.dataset.description import describe
 from lengthwise.dataset.errors import InputError
+from lengthwise.dataset.format.description import describe
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m lengthwise.dataset", description=describe.__doc__)

@@ -11,9 +11,9 @@ from typing import Literal
 import numpy as np
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.lookup import RecordName
-from lengthwise.dataset.plan import batch_size_for
-from lengthwise.dataset.schema import Feature
+from lengthwise.dataset.format.lookup import RecordName
+from lengthwise.dataset.format.plan import batch_size_for
+from lengthwise.dataset.format.schema import Feature
 
 Path = str | os.PathLike[str]
 Padding = Literal["bucket", "longest"]

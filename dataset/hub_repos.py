@@ -1,4 +1,4 @@
-"""This module pins paths on the Hugging Face Hub to a commit, and explains refused requests.
+"""Pins paths on the Hugging Face Hub to a commit, and explains refused requests.
 
 A branch can move while a build runs. So the listing looks up the branch's commit once, and every
 request names that commit. Paths are stored and shown as the user spelt them, without the commit.

@@ -24,7 +24,6 @@ from fsspec.spec import AbstractBufferedFile
 
 from lengthwise.dataset import hub_repos
 from lengthwise.dataset.errors import InputError, UnreachableError
-from lengthwise.dataset.stored import Data, parts_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -33,6 +32,14 @@ _EXTRAS = {"gs": "gcs", "s3": "s3"}
 _READ_AHEAD = 2 << 20
 _NO_LINKS = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EMLINK)
 _NO_FOLDER_SYNC = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.EROFS, errno.ENOTSUP)
+
+
+Data = bytes | memoryview | list[bytes | memoryview]
+"""A large file's bytes may be given in parts, which saves joining them."""
+
+
+def parts_of(data: Data) -> list[bytes | memoryview]:
+    return data if isinstance(data, list) else [data]
 
 
 def is_local(path: str) -> bool:

@@ -1,4 +1,4 @@
-"""This module parses the `lengthwise` command's arguments, and decides its exit status."""
+"""Parses the `lengthwise` command's arguments, and decides its exit status."""
 
 import argparse
 import atexit
@@ -17,10 +17,10 @@ from lengthwise.dataset.errors import InputError
 from lengthwise.launch import flags, terminal
 from lengthwise.launch.commands import build, demo, export, inspect, trace, versions
 from lengthwise.pipeline.export.targets import TARGETS
-from lengthwise.pipeline.refresh_options import RefreshOptions
+from lengthwise.pipeline.job.refresh_options import RefreshOptions
 from lengthwise.pipeline.runners.choice import RunOptions
-from lengthwise.transforms.planning.buckets.options import PlanOptions
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.planning import PlanOptions
+from lengthwise.transforms.options.spec import Spec
 
 _SPEC_GROUPS = {
     "output": "input and output",

@@ -1,4 +1,4 @@
-"""This module makes flags from a pydantic model's fields, and the model from the flags' values."""
+"""Makes flags from a pydantic model's fields, and the model from the flags' values."""
 
 import argparse
 import re

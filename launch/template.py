@@ -1,4 +1,4 @@
-"""This module launches the Dataflow Flex Templates, and describes their parameters.
+"""Launches the Dataflow Flex Templates, and describes their parameters.
 
 Dataflow runs this file with every parameter, and its own options, as `--name=value`. It starts the
 job once this has exited. `python -m lengthwise.launch.template FOLDER` writes the metadata files.
@@ -14,11 +14,11 @@ from pydantic.fields import FieldInfo
 
 from lengthwise.dataset import storage
 from lengthwise.launch import cli, flags
-from lengthwise.pipeline.refresh_options import RefreshOptions
+from lengthwise.pipeline.job.refresh_options import RefreshOptions
 from lengthwise.pipeline.runners import dataflow
 from lengthwise.pipeline.runners.beam_args import peek
 from lengthwise.pipeline.runners.choice import RunOptions
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 
 _SCRATCH = {"scratch": RunOptions.model_fields["scratch"]}
 FIELDS: Mapping[str, Mapping[str, FieldInfo]] = {

@@ -1,4 +1,4 @@
-"""This module prints text safely, shows progress, and silences the libraries' logs."""
+"""Prints text safely, shows progress, and silences the libraries' logs."""
 
 import faulthandler
 import logging
@@ -13,9 +13,8 @@ from typing import TextIO
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TimeElapsedColumn
 
-from lengthwise.dataset.schema import Feature
-from lengthwise.dataset.units import shown_lengths
-from lengthwise.pipeline.monitor import Listener
+from lengthwise.dataset.format.schema import Feature, shown_lengths
+from lengthwise.pipeline.job.monitor import Listener
 
 _LOG_EVERY = 10.0
 """Where progress cannot be redrawn, this many seconds pass between its lines."""

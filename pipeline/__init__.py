@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from lengthwise.dataset.errors import InputError
 from lengthwise.pipeline.api import build, refresh
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 
 if TYPE_CHECKING:
     from lengthwise.pipeline.composite import Build

@@ -1,12 +1,12 @@
-"""This module offers `build` and `refresh` to Python programs."""
+"""Offers `build` and `refresh` to Python programs."""
 
 import os
 from typing import Any
 
+from lengthwise.pipeline.job.refresh_options import RefreshOptions
 from lengthwise.pipeline.launcher import Runner, run_build, run_refresh
-from lengthwise.pipeline.refresh_options import RefreshOptions
 from lengthwise.pipeline.runners import choice
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 
 Path = str | os.PathLike[str]
 

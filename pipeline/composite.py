@@ -1,4 +1,4 @@
-"""This module offers the job as a `PTransform` for use in other pipelines."""
+"""Offers the job as a `PTransform` for use in other pipelines."""
 
 import pickle
 import uuid
@@ -10,24 +10,24 @@ import apache_beam as beam
 
 from lengthwise.dataset import storage
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.schema import TRAIN
-from lengthwise.pipeline import like
+from lengthwise.dataset.format.schema import TRAIN
 from lengthwise.pipeline.dag import Dag
-from lengthwise.pipeline.job import Job, check_extras
-from lengthwise.pipeline.partition import partition
-from lengthwise.pipeline.publishing import commit
-from lengthwise.pipeline.work import STAGED
-from lengthwise.pipeline.workspace import Workspace, scratch_parent
-from lengthwise.transforms import probing
+from lengthwise.pipeline.job import like
+from lengthwise.pipeline.job.job import Job, check_extras
+from lengthwise.pipeline.job.partition import partition
+from lengthwise.pipeline.job.workspace import Workspace, scratch_parent
+from lengthwise.pipeline.stages.work import STAGED
+from lengthwise.pipeline.versions import commit
+from lengthwise.transforms.checks import probing
+from lengthwise.transforms.checks.audio_manifests import with_media_columns
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.formats import padding
 from lengthwise.transforms.formats.files.listing import InputFile
 from lengthwise.transforms.formats.files.sources import Source, list_sources, with_holdouts
-from lengthwise.transforms.manifests import with_media_columns
-from lengthwise.transforms.spec import Spec, anchored
+from lengthwise.transforms.options.spec import Spec, anchored
+from lengthwise.transforms.steps.user_code import read_code
 from lengthwise.transforms.tasks import checks
 from lengthwise.transforms.tasks.choice import fields_of
-from lengthwise.transforms.user_code import read_code
 
 Record = Mapping[str, Any]
 

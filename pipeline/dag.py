@@ -2,14 +2,14 @@
 
 import apache_beam as beam
 
-from lengthwise.pipeline.job import Job
+from lengthwise.pipeline.job.job import Job
 from lengthwise.pipeline.stages.analyze import Analyze, Conclude
 from lengthwise.pipeline.stages.dedup import FindDuplicates
 from lengthwise.pipeline.stages.finish import FinishGroups
 from lengthwise.pipeline.stages.passes import Measure, Prepare, Transform
 from lengthwise.pipeline.stages.publish import Publish
 from lengthwise.pipeline.stages.write import Write
-from lengthwise.transforms.spec import finds_duplicates
+from lengthwise.transforms.options.spec import finds_duplicates
 
 
 class Dag(beam.PTransform):

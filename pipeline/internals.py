@@ -1,4 +1,4 @@
-"""This module holds every use of the private parts of Beam, TensorFlow and tf.Transform.
+"""Holds every use of the private parts of Beam, TensorFlow and tf.Transform.
 
 Each patch raises `LibraryChangedError` if its target is missing or if it had no effect, and
 tests/pipeline/test_internals.py tries everything here against the installed libraries.

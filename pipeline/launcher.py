@@ -11,23 +11,25 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from lengthwise.dataset import layout, storage
+from lengthwise.dataset import storage
 from lengthwise.dataset.errors import BusyError, InputError
-from lengthwise.pipeline import monitor, release
+from lengthwise.dataset.format import layout
+from lengthwise.pipeline import release
 from lengthwise.pipeline.incremental.recordings import parts_with_changed_recordings
-from lengthwise.pipeline.publishing import commit
-from lengthwise.pipeline.refresh_options import RefreshOptions
-from lengthwise.pipeline.workspace import Workspace, scratch_parent
-from lengthwise.transforms.catalog import TOKENIZER_VERSION
+from lengthwise.pipeline.job import monitor
+from lengthwise.pipeline.job.refresh_options import RefreshOptions
+from lengthwise.pipeline.job.workspace import Workspace, scratch_parent
+from lengthwise.pipeline.versions import commit
 from lengthwise.transforms.cleaning.benchmarks import digest_of_tests
 from lengthwise.transforms.formats.files.listing import NoInputError
 from lengthwise.transforms.formats.files.sources import digest, list_sources
-from lengthwise.transforms.spec import Spec, anchored, stored_spec
+from lengthwise.transforms.options.catalog import TOKENIZER_VERSION
+from lengthwise.transforms.options.spec import Spec, anchored, stored_spec
+from lengthwise.transforms.steps.user_code import digest_of, read_code
 from lengthwise.transforms.tasks import checks
-from lengthwise.transforms.user_code import digest_of, read_code
 
 if TYPE_CHECKING:
-    from lengthwise.pipeline.job import Job
+    from lengthwise.pipeline.job.job import Job
 
 
 class JobMayBeRunningError(OSError):
@@ -51,7 +53,7 @@ class Runner:
 
 def run_build(spec: Spec, runner: Runner) -> int:
     """Returns the number of the version that is published."""
-    from lengthwise.pipeline import like
+    from lengthwise.pipeline.job import like
 
     spec = like.completed(anchored(spec))
     checks.check(spec)
@@ -59,10 +61,10 @@ def run_build(spec: Spec, runner: Runner) -> int:
     commit.check_ownership(spec.output)
     sources, code = list_sources(spec), read_code(spec)
 
-    from lengthwise.pipeline.job import Job, check_extras
-    from lengthwise.pipeline.partition import partition
-    from lengthwise.transforms.manifests import with_media_columns
-    from lengthwise.transforms.probing import probe
+    from lengthwise.pipeline.job.job import Job, check_extras
+    from lengthwise.pipeline.job.partition import partition
+    from lengthwise.transforms.checks.audio_manifests import with_media_columns
+    from lengthwise.transforms.checks.probing import probe
 
     check_extras(spec)
     checks.check(spec := with_media_columns(spec, sources))
@@ -102,7 +104,7 @@ def run_refresh(root: str, options: RefreshOptions, runner: Runner) -> int | Non
             return None
 
         from lengthwise.pipeline.incremental import reuse
-        from lengthwise.pipeline.job import check_extras
+        from lengthwise.pipeline.job.job import check_extras
 
         check_extras(spec)
         make_job = partial(reuse.refresh_job, earlier, sources, options, code, outdated)

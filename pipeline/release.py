@@ -1,4 +1,4 @@
-"""This module identifies the running code. A job is a pickle, so its workers need the same code."""
+"""Identifies the running code. A job is a pickle, so its workers need the same code."""
 
 import functools
 import hashlib

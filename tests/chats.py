@@ -5,8 +5,8 @@ import itertools
 from lengthwise.transforms.chat.conversation import conversation_of
 from lengthwise.transforms.chat.encoder import ChatEncoder
 from lengthwise.transforms.fields.messages import messages_of
-from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.tokenizers.hub.pretrained import CHAT_TEMPLATE
+from lengthwise.transforms.options.spec import Spec
+from lengthwise.transforms.tokenizers.pretrained.pretrained import CHAT_TEMPLATE
 
 
 def messages(pairs):

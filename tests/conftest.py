@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import skip_if_offline, write_files
+from support import missing, skip_if_offline, write_files
 
 # Cloud clients must never look for a metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
@@ -17,8 +17,6 @@ gc.set_threshold(100_000, 50, 100)  # As the command does: TensorFlow makes coll
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("exhaustive") and os.environ.get("LENGTHWISE_TEST_SLOW") != "all":
-        pytest.skip("it is too slow for every run: set LENGTHWISE_TEST_SLOW=all")
     if item.get_closest_marker("slow") and not os.environ.get("LENGTHWISE_TEST_SLOW"):
         pytest.skip("it is slow: set LENGTHWISE_TEST_SLOW=1")
     if item.get_closest_marker("downloads"):
@@ -28,7 +26,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def provided():
     """The value of a variable that `.ci/services` sets."""
-    return lambda name: os.environ.get(name) or pytest.skip(f"{name} is unset: source .ci/services")
+    return lambda name: os.environ.get(name) or missing(f"{name} is unset: source .ci/services")
 
 
 @pytest.fixture(scope="session")
@@ -74,5 +72,5 @@ def lengthwise():
 def shared_data():
     folder = Path(__file__).parents[2] / "shared" / "data"
     if not folder.is_dir():
-        pytest.skip("the public data in ../shared is absent")
+        missing("the public data in ../shared is absent")
     return folder

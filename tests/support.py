@@ -4,6 +4,7 @@ import functools
 import hashlib
 import itertools
 import json
+import os
 import random
 import statistics
 import struct
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from lengthwise.dataset.description import describe_version
+from lengthwise.dataset.format.description import describe_version
 
 RESERVED = ["<pad>", "<unk>", "<s>", "</s>"]
 
@@ -66,13 +67,13 @@ def ids_of(rows, vocabulary):
 
 
 def inspect(out, version=None):
-    from lengthwise.dataset.layout import open_version
+    from lengthwise.dataset.format.layout import open_version
 
     return json.loads(json.dumps(describe_version(open_version(str(out), version))))
 
 
 def vocabulary(out, field="text", version=None):
-    from lengthwise.dataset.layout import open_version
+    from lengthwise.dataset.format.layout import open_version
 
     return open_version(str(out), version).tokens(field)
 
@@ -142,7 +143,7 @@ def rejects(out, split="train"):
 
 def leftovers(out):
     """The files under a dataset's folder that no published version accounts for."""
-    from lengthwise.dataset.layout import open_version, version_numbers
+    from lengthwise.dataset.format.layout import open_version, version_numbers
 
     wanted = {Path(out, ".lock")}
     for number in version_numbers(str(out)):
@@ -164,9 +165,14 @@ def _hub_answers():
         return False
 
 
+def missing(reason):
+    """Skips the test, but fails it in CI, which must have all that the tests need."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def skip_if_offline():
     if not _hub_answers():
-        pytest.skip("it downloads a tokenizer, and Hugging Face cannot be reached")
+        missing("it downloads a tokenizer, and Hugging Face cannot be reached")
 
 
 def usual_growth(sizes):

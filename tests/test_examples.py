@@ -32,7 +32,6 @@ def counting(count):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_byte_strings():
     first = "[[97, 97, 97, 0, 0, 0, 0, 0], [98, 98, 98, 98, 98, 98, 98, 98]] [3, 8]"
     last = "[[97, 98, 99, 100, 101]] [5]"
@@ -55,7 +54,6 @@ def test_full_vocabulary(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_language_model(tmp_path):
     (tmp_path / "a.tsv").write_text(lines(["body\tlabel", *(f"{t}\tx" for t in counting(1500))]))
     first, second = losses(run("language_model", tmp_path, "--text", "body"))
@@ -63,7 +61,6 @@ def test_language_model(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_translation():
     assert run("translation", "--mode", "stream") == "four two nine one -> vier zwei neun eins\n"
 
@@ -84,9 +81,7 @@ def test_loops_over_numpy_batches(built, provided, framework):
     assert last < min(first, 0.5)
 
 
-@pytest.mark.parametrize(
-    "framework", [pytest.param("keras", marks=pytest.mark.exhaustive), "torch"]
-)
+@pytest.mark.parametrize("framework", [pytest.param("keras", marks=pytest.mark.slow), "torch"])
 @pytest.mark.slow
 def test_speech_recognisers(built, provided, tmp_path, framework):
     source, python = spelt_in_tones(tmp_path, 600), sys.executable

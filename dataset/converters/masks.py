@@ -1,4 +1,4 @@
-"""This module builds the attention mask of packed rows, for the tensors of any framework."""
+"""Builds the attention mask of packed rows, for the tensors of any framework."""
 
 from typing import Any
 

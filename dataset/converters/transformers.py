@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.sampling.batch_layout import (
-    BatchLayout,
-    masked_key,
-    target_keys,
-    without_filler,
-)
-from lengthwise.dataset.schema import (
+from lengthwise.dataset.format.schema import (
     EMBEDDING,
     EXAMPLE_MASK,
     IGNORED,
     SEQUENCE_TO_SEQUENCE,
     Feature,
+)
+from lengthwise.dataset.sampling.batch_layout import (
+    BatchLayout,
+    masked_key,
+    target_keys,
+    without_filler,
 )
 
 Batch = dict[str, Any]

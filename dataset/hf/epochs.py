@@ -1,14 +1,14 @@
-"""This module cuts a training run into epochs, and finds where a checkpoint is in them."""
+"""Cuts a training run into epochs, and finds where a checkpoint is in them."""
 
 import math
 from collections.abc import Iterator
 from typing import Any
 
+from lengthwise.dataset.format.stored import Frozen
 from lengthwise.dataset.hf.padding import ModelNeeds
 from lengthwise.dataset.hf.process_loader import ModelBatch, ProcessLoader
 from lengthwise.dataset.hf.stored_dataset import StoredDataset
 from lengthwise.dataset.sampling.mixture import MixtureRun
-from lengthwise.dataset.stored import Frozen
 
 
 class DataCheckpoint(Frozen):

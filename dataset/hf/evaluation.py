@@ -1,4 +1,4 @@
-"""This module reads the batches of an evaluation, and combines the results of all processes."""
+"""Reads the batches of an evaluation, and combines the results of all processes."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

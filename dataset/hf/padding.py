@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lengthwise.dataset.converters.transformers import example_bounds
+from lengthwise.dataset.format.schema import IGNORED
 from lengthwise.dataset.loader.collate import Batch
-from lengthwise.dataset.schema import IGNORED
 
 
 class ModelNeeds(NamedTuple):

@@ -1,4 +1,4 @@
-"""This module reads one process's share of each step as PyTorch tensors."""
+"""Reads one process's share of each step as PyTorch tensors."""
 
 import math
 from collections.abc import Iterator
@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 from lengthwise.dataset.converters.transformers import TransformersStyle
+from lengthwise.dataset.format.schema import EXAMPLE_MASK, IGNORED
 from lengthwise.dataset.hf.padding import ModelNeeds, padded
 from lengthwise.dataset.loader.collate import Batch
 from lengthwise.dataset.loader.loader import Loader
 from lengthwise.dataset.loader.prefetching import read_batches
 from lengthwise.dataset.sampling.batch_layout import BatchLayout
 from lengthwise.dataset.sampling.run import ReaderRun
-from lengthwise.dataset.schema import EXAMPLE_MASK, IGNORED
 
 
 class ModelBatch(dict[str, Any]):

@@ -1,4 +1,4 @@
-"""This module turns what a trainer is given as a dataset into the splits that it reads."""
+"""Turns what a trainer is given as a dataset into the splits that it reads."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -9,9 +9,10 @@ from typing import Any
 
 from lengthwise.dataset.arguments import Path
 from lengthwise.dataset.errors import InputError
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.schema import TRAIN
 from lengthwise.dataset.sampling.mixture import MixtureDatasets, Versions, Weights
 from lengthwise.dataset.sampling.split import DatasetSplit
-from lengthwise.dataset.schema import TRAIN
 
 TRAINING_SPLITS = (TRAIN,)
 EVALUATION_SPLITS = ("validation", "valid", "val", "dev", "eval")
@@ -98,3 +99,27 @@ def stored_in(*datasets: Any) -> list[StoredDataset]:
     """Returns the stored datasets among these, and among the values of those that are dicts."""
     values = (v for d in datasets for v in (d.values() if isinstance(d, Mapping) else [d]))
     return [value for value in values if isinstance(value, StoredDataset)]
+
+
+_SAMPLE = 500
+_MAX_DIFFERENT = 0.1
+"""The models of one family may give different names to their reserved tokens."""
+
+
+def check_tokens(version: Version, processing_class: Any) -> None:
+    """Raises an error if the dataset was built with the tokenizer of an unrelated model."""
+    tokenizer = getattr(processing_class, "tokenizer", processing_class)
+    field = version.schema.features[0].name
+    vocabulary = version.manifest.vocabulary(field)
+    if not (vocabulary and vocabulary.assets and hasattr(tokenizer, "get_vocab")):
+        return
+    tokens = version.tokens(field)
+    ids = [id_ for id_ in range(0, len(tokens), len(tokens) // _SAMPLE + 1) if tokens[id_]]
+    known = tokenizer.get_vocab()
+    different = [id_ for id_ in ids if known.get(tokens[id_]) != id_]
+    if len(different) > _MAX_DIFFERENT * len(ids):
+        raise InputError(
+            f"{version.root} was built with another tokenizer than the model's, in which the id "
+            f"{different[-1]} is not {tokens[different[-1]]!r}. Build it again with the model's "
+            "own --tokenizer-file."
+        )

@@ -1,4 +1,4 @@
-"""This module has a subclass of the `Trainer` of transformers that reads stored datasets."""
+"""Has a subclass of the `Trainer` of transformers that reads stored datasets."""
 
 import inspect
 import logging
@@ -13,6 +13,7 @@ from accelerate.utils import gather_object
 from torch.nn.parallel import DistributedDataParallel
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, PredictionOutput, get_last_checkpoint
 
+from lengthwise.dataset.converters.leak_check import keeps_examples_apart
 from lengthwise.dataset.errors import InputError
 from lengthwise.dataset.hf.epochs import DataCheckpoint, TrainingBatches
 from lengthwise.dataset.hf.evaluation import EvaluationBatches
@@ -24,10 +25,9 @@ from lengthwise.dataset.hf.stored_dataset import (
     TRAINING_SPLITS,
     StoredDataset,
     as_stored,
+    check_tokens,
     stored_in,
 )
-from lengthwise.dataset.hf.token_check import check_tokens
-from lengthwise.dataset.leak_check import keeps_examples_apart
 from lengthwise.dataset.sampling.state import CHECKPOINT_FILE, State
 
 _logger = logging.getLogger(__name__)

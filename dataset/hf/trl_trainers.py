@@ -1,4 +1,4 @@
-"""This module has subclasses of TRL's trainers that read stored datasets."""
+"""Has subclasses of TRL's trainers that read stored datasets."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext

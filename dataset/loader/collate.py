@@ -1,16 +1,16 @@
-"""This module pads one bucket's rows into arrays that equal the tf.data reader's tensors."""
+"""Pads one bucket's rows into arrays that equal the tf.data reader's tensors."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from lengthwise.dataset.format.ranges import Ints
+from lengthwise.dataset.format.schema import EXAMPLE_MASK, Feature, Schema
 from lengthwise.dataset.loader.parsing import Spans
 from lengthwise.dataset.order.arrays import NUMPY
-from lengthwise.dataset.ranges import Ints
 from lengthwise.dataset.sampling.batch_layout import BatchLayout, target_keys, without_filler
 from lengthwise.dataset.sampling.masking import masked_tokens
-from lengthwise.dataset.schema import EXAMPLE_MASK, Feature, Schema
 
 Batch = dict[str, Any]
 

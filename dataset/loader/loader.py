@@ -10,6 +10,7 @@ from typing import Any, Literal
 from lengthwise.dataset.arguments import BatchOptions, HostRank, OrderOptions, Padding, Path, as_int
 from lengthwise.dataset.converters import transformers
 from lengthwise.dataset.errors import InputError
+from lengthwise.dataset.format.schema import MASKED_TASKS, TRAIN
 from lengthwise.dataset.loader import tracing
 from lengthwise.dataset.loader.collate import Batch
 from lengthwise.dataset.loader.cursor import Cursor
@@ -20,7 +21,6 @@ from lengthwise.dataset.sampling.batch_layout import BatchLayout
 from lengthwise.dataset.sampling.mixture import MixtureDatasets, Versions, Weights
 from lengthwise.dataset.sampling.run import ReaderRun, start_run
 from lengthwise.dataset.sampling.split import DatasetSplit
-from lengthwise.dataset.schema import MASKED_TASKS, TRAIN
 
 _TORCH = "torch.utils.data"
 

@@ -1,4 +1,4 @@
-"""This module parses many serialized `tf.train.Example`s at once, with array operations.
+"""Parses many serialized `tf.train.Example`s at once, with array operations.
 
 The Loader relies on the writer having stored each row's features in the order of their names.
 """
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lengthwise.dataset.ranges import Bytes, Ints, Rows, windows
+from lengthwise.dataset.format.ranges import Bytes, Ints, Rows, windows
 
 _FIRST_FIELD, _SECOND_FIELD = 0x0A, 0x12
 _KINDS = {"string": 0x0A, "float32": 0x12, "int64": 0x1A}

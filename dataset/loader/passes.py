@@ -1,13 +1,13 @@
-"""This module decides which steps make up each pass, which is one whole loop over a `Loader`."""
+"""Decides which steps make up each pass, which is one whole loop over a `Loader`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from lengthwise.dataset.arguments import OrderOptions
+from lengthwise.dataset.format.schema import TRAIN
 from lengthwise.dataset.sampling.run import ReaderRun
 from lengthwise.dataset.sampling.state import State
-from lengthwise.dataset.schema import TRAIN
 
 StateDict = Mapping[str, Any]
 RunFrom = Callable[..., ReaderRun]

@@ -1,4 +1,4 @@
-"""This module reads a run as NumPy batches, while threads fetch each bucket's next window."""
+"""Reads a run as NumPy batches, while threads fetch each bucket's next window."""
 
 import math
 import weakref
@@ -10,8 +10,9 @@ from typing import Protocol
 
 import numpy as np
 
-from lengthwise.dataset import ranges
 from lengthwise.dataset.arguments import HostRank
+from lengthwise.dataset.format import ranges
+from lengthwise.dataset.format.schema import CORPUS_INDEX
 from lengthwise.dataset.loader.collate import Batch, NumpyCollator, concatenate, trimmed
 from lengthwise.dataset.loader.parsing import Spans, parse_features
 from lengthwise.dataset.order.arrays import NUMPY
@@ -22,7 +23,6 @@ from lengthwise.dataset.sampling.cutting import NUMPY_OPS, cut_rows
 from lengthwise.dataset.sampling.mixture import STEPS_AT_ONCE, MixtureRun
 from lengthwise.dataset.sampling.run import ReaderRun
 from lengthwise.dataset.sampling.sampler import HostSampler
-from lengthwise.dataset.schema import CORPUS_INDEX
 
 _THREADS = 4
 

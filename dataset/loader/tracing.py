@@ -10,20 +10,20 @@ import numpy as np
 
 from lengthwise.dataset.arguments import HostRank, OrderOptions
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.lookup import RecordName, StoredExample
+from lengthwise.dataset.format.origins import input_paths, origins_of
+from lengthwise.dataset.format.schema import CORPUS_INDEX
 from lengthwise.dataset.loader.collate import Batch
 from lengthwise.dataset.loader.prefetching import joined_rows
-from lengthwise.dataset.lookup import RecordName, StoredExample
 from lengthwise.dataset.order.arrays import NUMPY
 from lengthwise.dataset.order.windows import RowRange, Windows
-from lengthwise.dataset.origins import input_paths, origins_of
 from lengthwise.dataset.sampling.batch_layout import BatchLayout
 from lengthwise.dataset.sampling.mixture import MixtureDatasets
 from lengthwise.dataset.sampling.run import ReaderRun, start_run
 from lengthwise.dataset.sampling.sampler import HostSampler
 from lengthwise.dataset.sampling.split import DatasetSplit
 from lengthwise.dataset.sampling.state import Phase, State
-from lengthwise.dataset.schema import CORPUS_INDEX
 
 
 class Origin(TypedDict):

@@ -1,4 +1,4 @@
-"""This module decides which dataset of a mixture each unit comes from: a row, or a whole step.
+"""Decides which dataset of a mixture each unit comes from: a row, or a whole step.
 
 The first dataset takes its share of the units as evenly as whole numbers allow, the second its
 share of the rest, and so on. How much a dataset has given by any step, and the step in which it

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lengthwise.dataset import storage
-from lengthwise.dataset.block_index import blocks_of_group
 from lengthwise.dataset.errors import DamagedError
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.manifest import Bucket, Shard
+from lengthwise.dataset.format.block_index import blocks_of_group
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.manifest import Bucket, Shard
 from lengthwise.dataset.order.arrays import Array, Arrays
 
 

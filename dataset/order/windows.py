@@ -1,4 +1,4 @@
-"""This module shuffles a bucket's rows for an epoch, and finds the blocks that a host needs.
+"""Shuffles a bucket's rows for an epoch, and finds the blocks that a host needs.
 
 The blocks are permuted and laid end to end, and the result is cut into windows. Each window's rows
 come in the order of `spread`, so a step's rows lie evenly over the window, whatever their number.

@@ -7,10 +7,10 @@ import numpy as np
 
 from lengthwise.dataset.arguments import Padding, as_int
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.schema import EMBEDDING, Feature, Role, Schema
 from lengthwise.dataset.sampling.exclusion import Replacements
 from lengthwise.dataset.sampling.split import DatasetSplit
-from lengthwise.dataset.schema import EMBEDDING, Feature, Role, Schema
 
 
 def target_keys(feature: Feature) -> tuple[str, str]:

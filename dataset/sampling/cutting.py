@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lengthwise.dataset.format.schema import EXAMPLE_MASK
 from lengthwise.dataset.order.arrays import Array
 from lengthwise.dataset.sampling.batch_layout import BatchLayout, target_keys
-from lengthwise.dataset.schema import EXAMPLE_MASK
 
 
 class CuttingOps(NamedTuple):

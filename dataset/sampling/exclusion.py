@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lengthwise.dataset import lookup, removed, row_editing
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.lookup import RecordName
-from lengthwise.dataset.ranges import Ints
+from lengthwise.dataset.format import lookup, removed, row_editing
+from lengthwise.dataset.format.lookup import RecordName
+from lengthwise.dataset.format.ranges import Ints
 from lengthwise.dataset.sampling.split import DatasetSplit
 
 MAX_BYTES = 256 << 20

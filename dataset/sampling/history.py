@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from lengthwise.dataset import layout
 from lengthwise.dataset.arguments import BatchOptions, HostRank, OrderOptions
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.lookup import RecordName
-from lengthwise.dataset.origins import input_stamps
+from lengthwise.dataset.format import layout
+from lengthwise.dataset.format.lookup import RecordName
+from lengthwise.dataset.format.origins import input_stamps
 from lengthwise.dataset.sampling import exclusion
 from lengthwise.dataset.sampling.split import DatasetSplit
 from lengthwise.dataset.sampling.state import Phase, Position, State, WeightSchedule

@@ -1,4 +1,4 @@
-"""This module hides tokens for a masked language model, with the same code in both readers.
+"""Hides tokens for a masked language model, with the same code in both readers.
 
 The choice is a hash of the seed, the epoch, the row's tokens and the token's place. It therefore
 does not depend on the host, the worker or the batch that a row falls to, and needs no saved state.

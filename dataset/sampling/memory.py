@@ -1,4 +1,4 @@
-"""This module caps what a mixture or a balanced dataset holds in memory. The order is the same.
+"""Caps what a mixture or a balanced dataset holds in memory. The order is the same.
 
 A reader holds two windows of every bucket: the one in use and the next. When those of all the
 datasets pass the cap, it holds a portion of each window, and reads the window's blocks again for

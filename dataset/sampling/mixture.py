@@ -11,7 +11,8 @@ from typing import Any
 
 from lengthwise.dataset.arguments import BatchOptions, HostRank, OrderOptions, Path, as_int
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.schema import CORPUS_INDEX
 from lengthwise.dataset.order.interleaving import MAX_UNITS, Interleaving
 from lengthwise.dataset.sampling import history
 from lengthwise.dataset.sampling.balanced import sampler_for
@@ -19,7 +20,6 @@ from lengthwise.dataset.sampling.run import ReaderRun, resume
 from lengthwise.dataset.sampling.sampler import HostSampler
 from lengthwise.dataset.sampling.split import DatasetSplit
 from lengthwise.dataset.sampling.state import Position, State, WeightSchedule
-from lengthwise.dataset.schema import CORPUS_INDEX
 
 STEPS_AT_ONCE = 1024
 """The readers choose the datasets for this many steps at a time."""

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from lengthwise.dataset.arguments import BatchOptions, HostRank, OrderOptions, Padding
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.lookup import RecordName
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.lookup import RecordName
 from lengthwise.dataset.order import hosts
 from lengthwise.dataset.sampling import exclusion, history
 from lengthwise.dataset.sampling.balanced import sampler_for

@@ -9,6 +9,7 @@ work is done on one vector of all the real tokens, so it is the same for packed 
 
 from typing import Any, NamedTuple
 
+from lengthwise.dataset.format.schema import Feature
 from lengthwise.dataset.order import shuffles
 from lengthwise.dataset.order.arrays import Array, Arrays
 from lengthwise.dataset.sampling.batch_layout import (
@@ -17,7 +18,6 @@ from lengthwise.dataset.sampling.batch_layout import (
     masked_key,
     target_keys,
 )
-from lengthwise.dataset.schema import Feature
 
 MEAN_SPAN = 3
 _MILLION = 10**6

@@ -6,15 +6,15 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from lengthwise.dataset import layout
 from lengthwise.dataset.arguments import Path, as_int
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.manifest import Bucket, Shard
+from lengthwise.dataset.format import layout
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.manifest import Bucket, Shard
+from lengthwise.dataset.format.schema import TRAIN
 from lengthwise.dataset.order.table import BlockIndex, read_index
 from lengthwise.dataset.order.windows import StoredBucket
 from lengthwise.dataset.sampling.state import Position
-from lengthwise.dataset.schema import TRAIN
 
 
 @dataclass(frozen=True, eq=False)

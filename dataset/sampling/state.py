@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, ValidationError
 
 from lengthwise.dataset.arguments import BatchOptions, Padding, Path, record_names
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.stored import Frozen
+from lengthwise.dataset.format.stored import Frozen
 
 CHECKPOINT_FILE = "lengthwise_state.json"
 """A trainer's checkpoint has the state in this file, under the key `reader`."""

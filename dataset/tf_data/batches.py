@@ -1,4 +1,4 @@
-"""This module builds the tf.data graph that reads a run.
+"""Builds the tf.data graph that reads a run.
 
 For each bucket, the graph reads the host's blocks of each window, puts their rows in order, parses
 and pads them, and cuts them into batches. Each step takes the next batch of the scheduled bucket.
@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from lengthwise.dataset import storage
 from lengthwise.dataset.arguments import HostRank
+from lengthwise.dataset.format.schema import CORPUS_INDEX
 from lengthwise.dataset.order.arrays import NUMPY
 from lengthwise.dataset.order.windows import RowRange, StoredBucket, Windows
 from lengthwise.dataset.sampling import memory
@@ -22,7 +23,6 @@ from lengthwise.dataset.sampling.mixture import STEPS_AT_ONCE, MixtureRun
 from lengthwise.dataset.sampling.run import ReaderRun
 from lengthwise.dataset.sampling.sampler import BucketBatchSpec, HostSampler
 from lengthwise.dataset.sampling.state import Position
-from lengthwise.dataset.schema import CORPUS_INDEX
 from lengthwise.dataset.tf_data import abandoned
 from lengthwise.dataset.tf_data.block_reader import BlockReader
 from lengthwise.dataset.tf_data.collate import PREFETCH_BATCHES, Batch, TensorCollator, shared_value

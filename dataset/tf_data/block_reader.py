@@ -1,14 +1,15 @@
-"""This module reads blocks of rows inside a tf.data graph."""
+"""Reads blocks of rows inside a tf.data graph."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
-from lengthwise.dataset import framing, ranges, storage
+from lengthwise.dataset import storage
 from lengthwise.dataset.errors import DamagedError
+from lengthwise.dataset.format import framing, ranges
+from lengthwise.dataset.format.ranges import Block
 from lengthwise.dataset.order.table import BlockIndex, BlockRanges, BlockTable
-from lengthwise.dataset.ranges import Block
 from lengthwise.dataset.tf_data.cpu_functions import flat_mapped, mapped
 
 _FRAME_BYTES = framing.HEADER.size + framing.FOOTER.size

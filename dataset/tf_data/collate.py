@@ -1,14 +1,14 @@
-"""This module pads the columns of one bucket's rows into batches of tensors."""
+"""Pads the columns of one bucket's rows into batches of tensors."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from lengthwise.dataset.format.schema import EXAMPLE_MASK, Feature
 from lengthwise.dataset.sampling.batch_layout import BatchLayout, target_keys
 from lengthwise.dataset.sampling.masking import masked_tokens
 from lengthwise.dataset.sampling.spans import target_length
-from lengthwise.dataset.schema import EXAMPLE_MASK, Feature
 from lengthwise.dataset.tf_data.columns import Columns, PackedTokens, Samples, typed
 from lengthwise.dataset.tf_data.tensors import TENSORFLOW
 

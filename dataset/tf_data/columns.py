@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from lengthwise.dataset.schema import Column, Feature, Schema
+from lengthwise.dataset.format.schema import Column, Feature, Schema
 from lengthwise.dataset.tf_data.padding import byte_rows
 
 Columns = Mapping[str, Any]

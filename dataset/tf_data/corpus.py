@@ -7,12 +7,12 @@ from typing import Any, TypedDict, Unpack
 import tensorflow as tf
 
 from lengthwise.dataset.arguments import BatchOptions, HostRank, OrderOptions, Padding, Path, as_int
-from lengthwise.dataset.layout import Version
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.schema import TRAIN
 from lengthwise.dataset.sampling.balanced import sampler_for
 from lengthwise.dataset.sampling.mixture import MixtureDatasets, Versions, Weights
 from lengthwise.dataset.sampling.run import ReaderRun, start_run
 from lengthwise.dataset.sampling.split import DatasetSplit
-from lengthwise.dataset.schema import TRAIN
 from lengthwise.dataset.tf_data.batches import build_dataset
 from lengthwise.dataset.tf_data.columns import Parser
 from lengthwise.dataset.tf_data.preprocessor import Preprocessor, parser_of, preprocessor_of

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from lengthwise.dataset.arguments import BatchOptions, OrderOptions
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
+from lengthwise.dataset.format.layout import Version
 from lengthwise.dataset.tf_data.columns import Parser, parse
 
 

@@ -1,4 +1,4 @@
-"""This module gives `dataset.order` its array operations as TensorFlow ops."""
+"""Gives `dataset.order` its array operations as TensorFlow ops."""
 
 from typing import Any
 

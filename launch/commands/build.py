@@ -3,17 +3,18 @@
 import json
 from collections.abc import Callable
 
-from lengthwise.dataset import layout, storage
-from lengthwise.dataset.description import describe_version
+from lengthwise.dataset import storage
 from lengthwise.dataset.errors import InputError
+from lengthwise.dataset.format import layout
+from lengthwise.dataset.format.description import describe_version
 from lengthwise.launch import flags, terminal
 from lengthwise.launch.commands import summary
 from lengthwise.launch.commands.warnings import warnings_of
 from lengthwise.launch.flags import Values
+from lengthwise.pipeline.job.refresh_options import RefreshOptions
 from lengthwise.pipeline.launcher import Runner, run_build, run_refresh
-from lengthwise.pipeline.refresh_options import RefreshOptions
 from lengthwise.pipeline.runners import choice
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 
 
 def build(values: Values) -> None:

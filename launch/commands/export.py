@@ -2,7 +2,7 @@
 
 import json
 
-from lengthwise.dataset import layout
+from lengthwise.dataset.format import layout
 from lengthwise.launch import terminal
 from lengthwise.launch.flags import Values
 from lengthwise.pipeline.export import targets

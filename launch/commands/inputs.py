@@ -1,12 +1,12 @@
-"""This module says in a few lines how a version's input was read."""
+"""Says in a few lines how a version's input was read."""
 
 from collections import Counter
 
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.schema import TRAIN
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.schema import TRAIN
 from lengthwise.launch.terminal import counted
-from lengthwise.transforms.formats.files.media import is_sound_file
-from lengthwise.transforms.spec import stored_spec
+from lengthwise.transforms.formats.files.extensions import is_sound_file
+from lengthwise.transforms.options.spec import stored_spec
 
 _READINGS = {
     "text": ("text", "line"),

@@ -4,15 +4,16 @@ import json
 import os
 from typing import TYPE_CHECKING, Any
 
-from lengthwise.dataset import layout, lookup, removed, storage
-from lengthwise.dataset.description import describe_version
+from lengthwise.dataset import storage
 from lengthwise.dataset.errors import DamagedError, InputError
-from lengthwise.dataset.schema import TRAIN
+from lengthwise.dataset.format import layout, lookup, removed
+from lengthwise.dataset.format.description import describe_version
+from lengthwise.dataset.format.schema import TRAIN
 from lengthwise.launch import terminal
 from lengthwise.launch.commands import summary
 from lengthwise.launch.flags import Values
 from lengthwise.launch.terminal import say
-from lengthwise.transforms.spec import stored_spec
+from lengthwise.transforms.options.spec import stored_spec
 
 if TYPE_CHECKING:
     from lengthwise.pipeline.inspection.examples import DecodedExample

@@ -5,21 +5,19 @@ from typing import Any
 
 from rich.table import Table
 
-from lengthwise.dataset import layout, storage
-from lengthwise.dataset.plan import Outcome, Plan, batch_size_for
-from lengthwise.dataset.schema import Feature
-from lengthwise.dataset.units import shown_lengths
+from lengthwise.dataset import storage
+from lengthwise.dataset.format import layout
+from lengthwise.dataset.format.plan import Balance, Outcome, Plan, batch_size_for
+from lengthwise.dataset.format.schema import Feature, shown_lengths
 from lengthwise.launch import flags, terminal
-from lengthwise.launch.commands.waiting import describe_waiting
 from lengthwise.launch.flags import Values
-from lengthwise.transforms import overlong
 from lengthwise.transforms.fields.kinds import stored_fields
-from lengthwise.transforms.planning.buckets.curve import Curve
+from lengthwise.transforms.options.planning import PlanOptions, cap_of
+from lengthwise.transforms.options.spec import stored_spec
 from lengthwise.transforms.planning.buckets.histogram import Histogram
-from lengthwise.transforms.planning.buckets.options import PlanOptions, cap_of
-from lengthwise.transforms.planning.buckets.planner import Planner
+from lengthwise.transforms.planning.buckets.planner import Curve, Planner
 from lengthwise.transforms.planning.buckets.rates import RATES
-from lengthwise.transforms.spec import stored_spec
+from lengthwise.transforms.tasks import overlong
 from lengthwise.transforms.tasks.choice import task_of
 
 _EXAMPLE_BUDGET = 16_384
@@ -216,3 +214,13 @@ def _snippet(plan: Plan, sizes: list[int]) -> str:
         "\ndataset = dataset.bucket_by_sequence_length(\n"
         f"    element_length_func=lambda tokens: tf.shape(tokens)[0],\n{arguments})"
     )
+
+
+def describe_waiting(balance: Balance, is_balanced: bool) -> str:
+    setting = f"{balance.hosts} hosts, batch size {balance.batch_size}, width {balance.model_width}"
+    plain, balanced = f"{balance.waiting:.1%}", f"{balance.balanced_waiting:.1%}"
+    if is_balanced:
+        return (
+            f"hosts wait {balanced} of the time; {plain} without --balance (simulated: {setting})"
+        )
+    return f"hosts wait {plain} of the time; {balanced} with --balance (simulated: {setting})"

@@ -1,23 +1,23 @@
-"""This module prints a summary of a version that fits on one screen."""
+"""Prints a summary of a version that fits on one screen."""
 
 import re
 
 from rich import box
 from rich.table import Table
 
-from lengthwise.dataset import layout, storage
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.manifest import Drift, Manifest
-from lengthwise.dataset.schema import TRAIN, Feature
-from lengthwise.dataset.stats import OTHER_VALUES, RecordStats
-from lengthwise.dataset.units import amount
+from lengthwise.dataset import storage
+from lengthwise.dataset.format import layout
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.manifest import Drift, Manifest
+from lengthwise.dataset.format.schema import TRAIN, Feature, amount
+from lengthwise.dataset.format.stats import OTHER_VALUES, RecordStats
 from lengthwise.launch.commands.inputs import describe_inputs
-from lengthwise.launch.commands.waiting import describe_waiting
+from lengthwise.launch.commands.plan import describe_waiting
 from lengthwise.launch.terminal import console, counted, say, shape
-from lengthwise.transforms.catalog import traits_of
 from lengthwise.transforms.fields.kinds import stored_fields
 from lengthwise.transforms.formats.columns import UNUSED
-from lengthwise.transforms.spec import stored_spec
+from lengthwise.transforms.options.catalog import traits_of
+from lengthwise.transforms.options.spec import stored_spec
 from lengthwise.transforms.tasks.answers import REPEATED_CONTEXT
 from lengthwise.transforms.tasks.choice import task_of
 

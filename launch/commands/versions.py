@@ -5,10 +5,10 @@
 
 import json
 
-from lengthwise.dataset import layout
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.manifest import FORMAT_VERSION
-from lengthwise.dataset.schema import TRAIN
+from lengthwise.dataset.format import layout
+from lengthwise.dataset.format.manifest import FORMAT_VERSION
+from lengthwise.dataset.format.schema import TRAIN
 from lengthwise.launch.flags import Values
 from lengthwise.launch.terminal import say
 
@@ -33,14 +33,14 @@ def versions(values: Values) -> None:
 
 
 def rollback(values: Values) -> None:
-    from lengthwise.pipeline.publishing import history
+    from lengthwise.pipeline.incremental import history
 
     number = history.rollback(values["dataset"], values["to"])
     say(f"Version {number} is a copy of version {values['to']}, and is now the latest.")
 
 
 def upgrade(values: Values) -> None:
-    from lengthwise.pipeline.publishing import history
+    from lengthwise.pipeline.incremental import history
 
     if number := history.upgrade(values["dataset"]):
         say(f"Version {number} is in format {FORMAT_VERSION}, with the same shards.")
@@ -49,7 +49,7 @@ def upgrade(values: Values) -> None:
 
 
 def prune(values: Values) -> None:
-    from lengthwise.pipeline.publishing import history
+    from lengthwise.pipeline.incremental import history
 
     if values["keep"] < 1:
         raise InputError("--keep must be at least 1: the latest version always stays.")

@@ -1,16 +1,16 @@
-"""This module warns of what may surprise the user in a version that was published."""
+"""Warns of what may surprise the user in a version that was published."""
 
 from collections.abc import Iterator
 
-from lengthwise.dataset import layout, storage
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.manifest import Manifest
-from lengthwise.dataset.schema import TRAIN
-from lengthwise.dataset.stats import RecordStats
-from lengthwise.dataset.units import amount
+from lengthwise.dataset import storage
+from lengthwise.dataset.format import layout
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.manifest import Manifest
+from lengthwise.dataset.format.schema import TRAIN, amount
+from lengthwise.dataset.format.stats import RecordStats
 from lengthwise.launch.terminal import counted, shape
-from lengthwise.transforms.planning.buckets.options import cap_of
-from lengthwise.transforms.spec import stored_spec
+from lengthwise.transforms.options.planning import cap_of
+from lengthwise.transforms.options.spec import stored_spec
 
 _DROPPED_SHARE = 0.05
 _OUTLIER_LENGTH = 1000

@@ -10,10 +10,10 @@ import tensorflow_transform as tft
 from apache_beam.pvalue import AsDict
 
 from lengthwise.dataset import storage
-from lengthwise.dataset.stored import StoredFile
-from lengthwise.pipeline.analysis_result import LengthResult
-from lengthwise.pipeline.job import Job
-from lengthwise.pipeline.stage import Stage, monitored
+from lengthwise.dataset.format.stored import StoredFile
+from lengthwise.pipeline.job.analysis_result import LengthResult
+from lengthwise.pipeline.job.job import Job
+from lengthwise.pipeline.job.stage import Stage, monitored
 from lengthwise.transforms.planning.buckets.histogram import Histogram
 
 _FILES_AT_ONCE = 64

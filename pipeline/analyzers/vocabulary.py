@@ -16,16 +16,16 @@ import tensorflow_transform as tft
 from apache_beam.pvalue import AsDict, AsList
 
 from lengthwise.dataset import storage
-from lengthwise.dataset.stored import StoredFile
-from lengthwise.dataset.vocabulary import Vocabulary
-from lengthwise.pipeline.analysis_result import VocabularyResult
+from lengthwise.dataset.format.stored import StoredFile
+from lengthwise.dataset.format.vocabulary import Vocabulary
 from lengthwise.pipeline.analyzers import counts
 from lengthwise.pipeline.analyzers.counts import CountsFile
-from lengthwise.pipeline.job import InitialVocabulary, Job
-from lengthwise.pipeline.stage import Distribute, Stage, monitored
-from lengthwise.transforms import lists
-from lengthwise.transforms.catalog import traits_of
-from lengthwise.transforms.tensors import substrings
+from lengthwise.pipeline.job.analysis_result import VocabularyResult
+from lengthwise.pipeline.job.job import InitialVocabulary, Job
+from lengthwise.pipeline.job.stage import Distribute, Stage, monitored
+from lengthwise.transforms.columns import lists
+from lengthwise.transforms.columns.tensors import substrings
+from lengthwise.transforms.options.catalog import traits_of
 from lengthwise.transforms.tokenizers import ranking
 from lengthwise.transforms.tokenizers.tokenizer import ExtendedVocabulary
 from lengthwise.transforms.tokenizers.vocabularies import tokenizer_for

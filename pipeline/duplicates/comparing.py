@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from lengthwise.pipeline.duplicates.tables import EXACT, LOCATION, RECORD
-from lengthwise.transforms.arrays import Ints
 from lengthwise.transforms.cleaning import minhash
+from lengthwise.transforms.columns.arrays import Ints
 
 BAND = np.dtype([("key", "<u8"), ("place", "<u4")])
 """A band's place counts the bands before it in its table."""

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.transforms.arrays import Ints
 from lengthwise.transforms.cleaning import minhash, texts, words
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.fields.field import inputs_of
 from lengthwise.transforms.fields.keep import Keep
 from lengthwise.transforms.formats.records import Records, arrow_schema
-from lengthwise.transforms.recipe import Recipe
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.steps import fingerprints
 from lengthwise.transforms.steps.lengths import is_dropped_for_length
 from lengthwise.transforms.steps.step import Context
+from lengthwise.transforms.tasks.recipe import Recipe
 
 EXACT, NEAR = "exact", "near"
 RECORD = [("item", "<i4"), ("number", "<u4")]

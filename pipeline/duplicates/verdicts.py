@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from lengthwise.dataset import removed, storage
+from lengthwise.dataset import storage
+from lengthwise.dataset.format import removed
 from lengthwise.pipeline.duplicates.comparing import COPY_WITH_OTHER_VALUES, FINDING, NEAR_COPY
-from lengthwise.pipeline.job import Job
+from lengthwise.pipeline.job.job import Job
 from lengthwise.transforms.steps.step import Duplicates
 
 _MATCH = ["verdict", "percent", "part", "source", "line"]

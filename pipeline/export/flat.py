@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.schema import TRAIN, Feature
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.schema import TRAIN, Feature
 from lengthwise.pipeline.export.targets import Request
 from lengthwise.pipeline.inspection.documents import Documents, check_has_rows
 from lengthwise.pipeline.inspection.shards import ShardReader, in_parallel
-from lengthwise.transforms.markers import markers_of
-from lengthwise.transforms.spec import stored_spec
+from lengthwise.transforms.fields.markers import markers_of
+from lengthwise.transforms.options.spec import stored_spec
 
 _MEGATRON_HEADER = struct.Struct("<9sQBQQ")
 """It has a signature, a version, the type of the ids, and the numbers of sequences and edges."""

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.schema import EMBEDDING, IGNORED, Feature, Schema
+from lengthwise.dataset.format.schema import EMBEDDING, IGNORED, Feature, Schema
 from lengthwise.pipeline.export.targets import Request
 from lengthwise.pipeline.inspection.documents import Documents, check_has_rows
 from lengthwise.pipeline.inspection.shards import ShardReader, in_parallel

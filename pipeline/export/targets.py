@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lengthwise.dataset import storage
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
+from lengthwise.dataset.format.layout import Version
 
 
 class Request(NamedTuple):

@@ -7,18 +7,22 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 
 from lengthwise.dataset import storage
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.vocabulary import ASSETS, Vocabulary
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.vocabulary import ASSETS, Vocabulary
 from lengthwise.pipeline.export.targets import Request
 from lengthwise.transforms.fields.conversations import Chat
 from lengthwise.transforms.fields.kinds import stored_fields
+from lengthwise.transforms.fields.markers import markers_of
 from lengthwise.transforms.fields.texts import Join, Pair
-from lengthwise.transforms.markers import markers_of
-from lengthwise.transforms.spec import Spec, stored_spec
+from lengthwise.transforms.options.spec import Spec, stored_spec
 from lengthwise.transforms.tokenizers import wordpiece_learning
-from lengthwise.transforms.tokenizers.hub.loading import pretrained_of
-from lengthwise.transforms.tokenizers.hub.pretrained import CHAT_TEMPLATE, TOKENIZER, TOOL_TEMPLATE
-from lengthwise.transforms.tokenizers.hub.templates import with_markers
+from lengthwise.transforms.tokenizers.pretrained.learning import with_markers
+from lengthwise.transforms.tokenizers.pretrained.loading import pretrained_of
+from lengthwise.transforms.tokenizers.pretrained.pretrained import (
+    CHAT_TEMPLATE,
+    TOKENIZER,
+    TOOL_TEMPLATE,
+)
 
 _SPACES = r"\t-\r "
 _ISOLATED = {"words": r"[\p{P}\p{S}\p{Han}]", "wordpiece": wordpiece_learning.ISOLATED}

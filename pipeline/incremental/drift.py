@@ -1,4 +1,4 @@
-"""This module measures how a refreshed version differs from the last, and enforces the limits."""
+"""Measures how a refreshed version differs from the last, and enforces the limits."""
 
 import io
 from collections import Counter
@@ -8,16 +8,16 @@ from itertools import repeat
 import numpy as np
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.manifest import Drift, Manifest, Shard
-from lengthwise.dataset.schema import TRAIN
-from lengthwise.pipeline.analysis_result import AnalysisResult
-from lengthwise.pipeline.index import inputs_of_group
-from lengthwise.pipeline.job import Job
-from lengthwise.pipeline.refresh_options import RefreshOptions
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.manifest import Drift, Manifest, Shard
+from lengthwise.dataset.format.schema import TRAIN
+from lengthwise.pipeline.job.analysis_result import AnalysisResult
+from lengthwise.pipeline.job.job import Job
+from lengthwise.pipeline.job.refresh_options import RefreshOptions
+from lengthwise.pipeline.versions.index import inputs_of_group
 from lengthwise.transforms.formats.files.sources import Source
+from lengthwise.transforms.options.spec import holdouts_of
 from lengthwise.transforms.planning.buckets.histogram import Histogram
-from lengthwise.transforms.spec import holdouts_of
 
 
 def measure(before: Version, now: Version, job: Job, analysis: AnalysisResult) -> Drift:

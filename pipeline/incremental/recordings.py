@@ -3,7 +3,7 @@
 import orjson
 
 from lengthwise.dataset import storage
-from lengthwise.dataset.layout import Version
+from lengthwise.dataset.format.layout import Version
 from lengthwise.transforms.formats.files.listing import stamp_of
 
 

@@ -7,12 +7,12 @@ from functools import cache
 
 import orjson
 
-from lengthwise.dataset import removed
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.manifest import ShardGroup
-from lengthwise.dataset.stats import HITS, Drop
-from lengthwise.dataset.stored import StoredFile
-from lengthwise.pipeline.index import Store
+from lengthwise.dataset.format import removed
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.manifest import ShardGroup
+from lengthwise.dataset.format.stats import HITS, Drop
+from lengthwise.dataset.format.stored import StoredFile
+from lengthwise.pipeline.versions.index import Store
 
 _DETAIL = re.compile(removed.DETAIL)
 

@@ -1,4 +1,4 @@
-"""This module decides what a refresh takes from the version before, and what it writes again."""
+"""Decides what a refresh takes from the version before, and what it writes again."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,31 +7,31 @@ from pydantic import ValidationError
 
 from lengthwise.dataset import storage
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.manifest import ShardGroup
-from lengthwise.dataset.plan import Plan
-from lengthwise.dataset.schema import TRAIN
-from lengthwise.dataset.vocabulary import ASSETS
-from lengthwise.pipeline.analysis_result import VocabularyResult
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.manifest import ShardGroup
+from lengthwise.dataset.format.plan import Plan
+from lengthwise.dataset.format.schema import TRAIN
+from lengthwise.dataset.format.vocabulary import ASSETS
+from lengthwise.pipeline.incremental import history
 from lengthwise.pipeline.incremental.renaming import with_new_paths
-from lengthwise.pipeline.index import Inputs, inputs_of_group, with_inputs
-from lengthwise.pipeline.job import Job, Refresh, initial_vocabulary
-from lengthwise.pipeline.partition import partition
-from lengthwise.pipeline.publishing import history
-from lengthwise.pipeline.refresh_options import RefreshOptions
-from lengthwise.pipeline.workspace import Workspace
-from lengthwise.transforms.catalog import TOKENIZER_VERSION, traits_of
+from lengthwise.pipeline.job.analysis_result import VocabularyResult
+from lengthwise.pipeline.job.job import Job, Refresh, initial_vocabulary
+from lengthwise.pipeline.job.partition import partition
+from lengthwise.pipeline.job.refresh_options import RefreshOptions
+from lengthwise.pipeline.job.workspace import Workspace
+from lengthwise.pipeline.versions.index import Inputs, inputs_of_group, with_inputs
 from lengthwise.transforms.cleaning.benchmarks import digest_of_tests
 from lengthwise.transforms.fields.kinds import stored_fields
 from lengthwise.transforms.formats.files.sources import Source
-from lengthwise.transforms.model_kinds import with_model
+from lengthwise.transforms.options.catalog import TOKENIZER_VERSION, traits_of
+from lengthwise.transforms.options.spec import Spec, finds_duplicates, stored_spec
 from lengthwise.transforms.planning.buckets.planner import Planner
 from lengthwise.transforms.rows.packing import token_types
-from lengthwise.transforms.spec import Spec, finds_duplicates, stored_spec
+from lengthwise.transforms.steps.user_code import UserCode, digest_of
 from lengthwise.transforms.tasks import checks
 from lengthwise.transforms.tasks.answers import with_settings
 from lengthwise.transforms.tasks.choice import with_models
-from lengthwise.transforms.user_code import UserCode, digest_of
+from lengthwise.transforms.tasks.model_kinds import with_model
 
 _RETIRED = ("input_rules",)
 """Released manifests store these options, which no longer have any effect."""

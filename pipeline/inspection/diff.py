@@ -13,13 +13,13 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.manifest import ShardGroup
-from lengthwise.dataset.origins import input_paths, origins_of
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.manifest import ShardGroup
+from lengthwise.dataset.format.origins import input_paths, origins_of
 from lengthwise.pipeline.inspection.documents import Documents, check_has_rows
 from lengthwise.pipeline.inspection.shards import ShardReader, in_parallel
+from lengthwise.transforms.columns.arrays import mixed
 from lengthwise.transforms.fields.keep import EXAMPLE_ID
-from lengthwise.transforms.hashing import mixed
 
 _RECORD = np.dtype([("content", np.uint64), ("file", np.int64), ("line", np.int64)])
 

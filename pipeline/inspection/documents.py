@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.dataset.block_index import blocks_of_group
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.manifest import ShardGroup
-from lengthwise.dataset.origins import Origins, origins_of
-from lengthwise.dataset.ranges import Ints
-from lengthwise.dataset.schema import Feature, Schema
+from lengthwise.dataset.format.block_index import blocks_of_group
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.manifest import ShardGroup
+from lengthwise.dataset.format.origins import Origins, origins_of
+from lengthwise.dataset.format.ranges import Ints
+from lengthwise.dataset.format.schema import Feature, Schema
 from lengthwise.pipeline.inspection.shards import Columns, ShardReader, in_parallel
-from lengthwise.transforms import lists
-from lengthwise.transforms.markers import marks_windows
-from lengthwise.transforms.planning.buckets.options import packs_whole
-from lengthwise.transforms.spec import stored_spec
+from lengthwise.transforms.columns import lists
+from lengthwise.transforms.fields.markers import marks_windows
+from lengthwise.transforms.options.planning import packs_whole
+from lengthwise.transforms.options.spec import stored_spec
 
 VALUES_AT_ONCE = 8 << 20
 """A chunk of documents has about this many tokens."""

@@ -1,4 +1,4 @@
-"""This module turns a few stored examples back into text."""
+"""Turns a few stored examples back into text."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lengthwise.dataset import lookup
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.lookup import RecordName, StoredExample
-from lengthwise.dataset.manifest import Bucket, Manifest, Shard, ShardGroup
+from lengthwise.dataset.format import lookup
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.lookup import RecordName, StoredExample
+from lengthwise.dataset.format.manifest import Bucket, Manifest, Shard, ShardGroup
+from lengthwise.dataset.format.origins import input_paths, origins_of
 from lengthwise.dataset.order.table import check_shards
-from lengthwise.dataset.origins import input_paths, origins_of
 from lengthwise.pipeline.inspection.shards import ShardReader
 from lengthwise.transforms.fields.field import Field, owner_of
 from lengthwise.transforms.fields.keep import with_example_id
@@ -21,8 +21,8 @@ from lengthwise.transforms.fields.kinds import stored_fields
 from lengthwise.transforms.fields.labels import MultiLabel
 from lengthwise.transforms.fields.numbers import Size
 from lengthwise.transforms.fields.texts import LossMask
+from lengthwise.transforms.options.spec import stored_spec
 from lengthwise.transforms.serving.decoding import Decoder
-from lengthwise.transforms.spec import stored_spec
 
 
 class DecodedExample(NamedTuple):

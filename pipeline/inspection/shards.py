@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.dataset import checksums, framing, ranges
-from lengthwise.dataset.block_index import Blocks
 from lengthwise.dataset.errors import DamagedError
-from lengthwise.dataset.layout import Version
+from lengthwise.dataset.format import checksums, framing, ranges
+from lengthwise.dataset.format.block_index import Blocks
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.manifest import Shard
+from lengthwise.dataset.format.ranges import Rows
 from lengthwise.dataset.loader.parsing import Spans, parse_untrusted
-from lengthwise.dataset.manifest import Shard
-from lengthwise.dataset.ranges import Rows
-from lengthwise.pipeline.runners import cores
-from lengthwise.transforms import lists
+from lengthwise.pipeline.runners import processes
+from lengthwise.transforms.columns import lists
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -42,7 +42,7 @@ class DamagedShard(DamagedError):
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Maps in order, and never runs further ahead than there are threads."""
-    threads, pending = min(cores.available(), _MAX_THREADS), deque[Future[Result]]()
+    threads, pending = min(processes.available(), _MAX_THREADS), deque[Future[Result]]()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
             pending.append(pool.submit(work, item))

@@ -1,17 +1,18 @@
-"""This module checks that a version matches its manifest, and that the manifest is consistent."""
+"""Checks that a version matches its manifest, and that the manifest is consistent."""
 
 from collections.abc import Iterator
 
-from lengthwise.dataset import checksums, consistency, layout, storage
+from lengthwise.dataset import storage
 from lengthwise.dataset.errors import DamagedError
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.stats import CONTAMINATED, DUPLICATE, NEAR_DUPLICATE
-from lengthwise.dataset.stored import StoredFile
-from lengthwise.pipeline.coverage import gaps
-from lengthwise.pipeline.index import parts_of
+from lengthwise.dataset.format import checksums, layout
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.manifest import miscounts
+from lengthwise.dataset.format.stats import CONTAMINATED, DUPLICATE, NEAR_DUPLICATE
+from lengthwise.dataset.format.stored import StoredFile
 from lengthwise.pipeline.inspection import verify_records
 from lengthwise.pipeline.inspection.shards import in_parallel
-from lengthwise.transforms.spec import stored_spec
+from lengthwise.pipeline.versions.index import gaps, parts_of
+from lengthwise.transforms.options.spec import stored_spec
 
 
 def files(version: Version) -> dict[str, StoredFile]:
@@ -55,7 +56,7 @@ def _faults_within(
         return
     parts = parts_of(version)
     written = not stored_spec(manifest).analyze_only
-    for cause in (*gaps(parts), *(consistency.miscounts(manifest) if written else ())):
+    for cause in (*gaps(parts), *(miscounts(manifest) if written else ())):
         yield f"{storage.join(version.path, layout.MANIFEST)} is damaged: {cause}."
     if written:
         yield from verify_records.faults(version, damaged, unread)

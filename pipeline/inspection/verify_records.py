@@ -8,19 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lengthwise.dataset import consistency, layout, storage
-from lengthwise.dataset.block_index import Blocks, blocks_of_group
+from lengthwise.dataset import storage
 from lengthwise.dataset.errors import DamagedError, InputError, UnreachableError
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.manifest import Manifest, Shard
-from lengthwise.dataset.vocabulary import MODEL
+from lengthwise.dataset.format import layout
+from lengthwise.dataset.format.block_index import Blocks, blocks_of_group
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.manifest import Manifest, Shard, miscounts
+from lengthwise.dataset.format.vocabulary import MODEL
 from lengthwise.pipeline.inspection.shards import Columns, DamagedShard, ShardReader, in_parallel
 from lengthwise.transforms.fields.field import Field, owner_of
 from lengthwise.transforms.fields.keep import with_example_id
 from lengthwise.transforms.fields.kinds import stored_fields
 from lengthwise.transforms.fields.numbers import Size
-from lengthwise.transforms.planning.buckets.options import packs_whole
-from lengthwise.transforms.spec import stored_spec
+from lengthwise.transforms.options.planning import packs_whole
+from lengthwise.transforms.options.spec import stored_spec
 
 
 class _DamagedShard(Exception):
@@ -57,7 +58,7 @@ def faults(version: Version, damaged: Set[str], unread: dict[str, Any]) -> Itera
         try:
             blocks = blocks_of_group(version, group)
         except DamagedError as error:
-            if not any(consistency.miscounts(manifest)):  # Else it has been reported already.
+            if not any(miscounts(manifest)):  # Else it has been reported already.
                 yield str(error)
             continue
         results = in_parallel(read, ((s, blocks[s.path], group.split) for s in group.shards))

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from lengthwise.dataset.plan import Plan
-from lengthwise.transforms.arrays import Ints, thin
+from lengthwise.dataset.format.plan import Plan
+from lengthwise.transforms.columns.arrays import Ints, thin
+from lengthwise.transforms.options.planning import PlanOptions
 from lengthwise.transforms.planning.buckets.cost import Cost
 from lengthwise.transforms.planning.buckets.histogram import Histogram
-from lengthwise.transforms.planning.buckets.options import PlanOptions
 from lengthwise.transforms.planning.buckets.problem import BucketProblem
 from lengthwise.transforms.planning.buckets.rates import TokenRate
 

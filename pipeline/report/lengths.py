@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from lengthwise.dataset.plan import Plan
-from lengthwise.transforms.arrays import Ints
+from lengthwise.dataset.format.plan import Plan
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.planning.buckets.demand import Demand
 from lengthwise.transforms.planning.buckets.histogram import Histogram
 

@@ -1,4 +1,4 @@
-"""This module renders the page. The corpus's text is always escaped, and never runs as script."""
+"""Renders the page. The corpus's text is always escaped, and never runs as script."""
 
 import base64
 import gzip
@@ -10,18 +10,17 @@ from typing import Any
 
 import jinja2
 
-from lengthwise.dataset.layout import REPORT, Version
-from lengthwise.dataset.schema import TRAIN
-from lengthwise.dataset.stats import RecordStats
-from lengthwise.dataset.units import amount, shown_lengths
-from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.dataset.format.layout import REPORT, Version
+from lengthwise.dataset.format.schema import TRAIN, amount, shown_lengths
+from lengthwise.dataset.format.stats import RecordStats
+from lengthwise.dataset.format.vocabulary import Vocabulary
 from lengthwise.pipeline.report import curve, lengths, timeline
 from lengthwise.pipeline.report.sources import tokens_by_source
-from lengthwise.transforms.catalog import traits_of
 from lengthwise.transforms.fields.kinds import stored_fields
+from lengthwise.transforms.options.catalog import traits_of
+from lengthwise.transforms.options.spec import stored_spec
 from lengthwise.transforms.planning.buckets.demand import Demand
 from lengthwise.transforms.planning.buckets.histogram import Histogram
-from lengthwise.transforms.spec import stored_spec
 
 _LONGEST_TOKEN = 60
 

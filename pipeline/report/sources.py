@@ -1,10 +1,10 @@
-"""This module adds up the training tokens by the file or the folder that they came from."""
+"""Adds up the training tokens by the file or the folder that they came from."""
 
 from collections import Counter
 
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.schema import TRAIN
-from lengthwise.pipeline.index import inputs_of_group
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.schema import TRAIN
+from lengthwise.pipeline.versions.index import inputs_of_group
 
 _ROWS = 20
 

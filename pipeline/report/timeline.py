@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from lengthwise.dataset import layout, storage
+from lengthwise.dataset import storage
 from lengthwise.dataset.errors import DamagedError
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.manifest import Manifest
-from lengthwise.dataset.schema import TRAIN
+from lengthwise.dataset.format import layout
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.manifest import Manifest
+from lengthwise.dataset.format.schema import TRAIN
 
 KEPT = 1000
 FILE = "timeline.json"

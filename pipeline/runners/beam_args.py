@@ -1,4 +1,4 @@
-"""This module reads Beam's options without importing Beam, so that mistakes show at once."""
+"""Reads Beam's options without importing Beam, so that mistakes show at once."""
 
 import argparse
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""This module holds the options that say where a job runs, and sets up the chosen runner."""
+"""Holds the options that say where a job runs, and sets up the chosen runner."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,11 +8,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from lengthwise.dataset.errors import InputError
+from lengthwise.pipeline.job.monitor import Listener
 from lengthwise.pipeline.launcher import Runner
-from lengthwise.pipeline.monitor import Listener
 from lengthwise.pipeline.runners import dataflow, flink
 from lengthwise.pipeline.runners.beam_args import peek
-from lengthwise.transforms.planning.buckets.options import option
+from lengthwise.transforms.options.planning import option
 
 
 class RunOptions(BaseModel):

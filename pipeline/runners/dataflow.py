@@ -1,4 +1,4 @@
-"""This module runs the job on Google Cloud Dataflow."""
+"""Runs the job on Google Cloud Dataflow."""
 
 import re
 import tempfile
@@ -11,7 +11,7 @@ from lengthwise.dataset import storage
 from lengthwise.dataset.errors import InputError
 from lengthwise.pipeline.launcher import Runner
 from lengthwise.pipeline.runners.beam_args import peek
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 
 _FORMS = {
     "project": (r"[a-z][-a-z0-9:.]+[a-z0-9]", "a project's id, not its name or number"),

@@ -1,4 +1,4 @@
-"""This module runs the job on a Flink cluster, through Beam's job server."""
+"""Runs the job on a Flink cluster, through Beam's job server."""
 
 import http.client
 import ipaddress
@@ -16,9 +16,9 @@ from importlib import metadata
 from typing import Any
 
 from lengthwise.dataset.errors import InputError
+from lengthwise.pipeline.job.monitor import Listener
 from lengthwise.pipeline.launcher import Runner
-from lengthwise.pipeline.monitor import Listener
-from lengthwise.pipeline.runners import tether
+from lengthwise.pipeline.runners import supervisor
 from lengthwise.pipeline.runners.beam_args import peek
 
 _DEFAULTS = (
@@ -142,7 +142,7 @@ def _submit(cluster: Cluster, args: list[str], in_launcher: bool, transform: Any
     class TetheredJobServer(FlinkJarJobServer):
         def subprocess_cmd_and_endpoint(self) -> tuple[list[str], str]:
             command, endpoint = super().subprocess_cmd_and_endpoint()
-            return tether.tethered(command), endpoint
+            return supervisor.supervised(command), endpoint
 
     with ExitStack() as pools, ExitStack() as job_servers:
 

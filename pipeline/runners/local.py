@@ -1,4 +1,4 @@
-"""This module runs the job on this machine, with `FnApiRunner`: `DirectRunner` downloads Prism."""
+"""Runs the job on this machine, with `FnApiRunner`: `DirectRunner` downloads Prism."""
 
 import logging
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from lengthwise.pipeline import internals
 from lengthwise.pipeline.dag import Dag
-from lengthwise.pipeline.runners import cores, processes
+from lengthwise.pipeline.runners import processes
 from lengthwise.pipeline.runners.submit import pipeline_of
 
 _BYTES_FOR_THREADS = 256 << 10
@@ -25,12 +25,12 @@ def run(beam_args: Sequence[str], workers: int | None, dag: Dag) -> None:
     if not workers:
         is_tiny = sum(group.size for group in dag.job.pending.groups) < _BYTES_FOR_THREADS
         requested: int = direct.direct_num_workers
-        workers = requested if requested > 1 else 1 if is_tiny else cores.available()
+        workers = requested if requested > 1 else 1 if is_tiny else processes.available()
     # Beam's own other modes listen on every interface.
     mode, direct.direct_running_mode = direct.direct_running_mode, "in_memory"
     size = dag.job.pending.unwritten_bytes
     use_processes = mode == "multi_processing"
-    if mode == "in_memory" and cores.needs_processes(workers, size):
+    if mode == "in_memory" and processes.needs_processes(workers, size):
         use_processes, workers = True, min(workers, size // _BYTES_PER_WORKER)
     direct.direct_num_workers = workers
     hosts = processes.started(workers, dag.job.workspace) if use_processes else nullcontext()

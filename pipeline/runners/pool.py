@@ -1,4 +1,4 @@
-"""This module serves Beam's pool of Python workers for Flink, on loopback only.
+"""Serves Beam's pool of Python workers for Flink, on loopback only.
 
 Beam's own server listens on every interface, and runs the code of whoever calls it.
 """

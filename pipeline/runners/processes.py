@@ -1,4 +1,4 @@
-"""This module runs the local runner's workers in processes, so that they do not share one GIL.
+"""Runs the local runner's workers in processes, so that they do not share one GIL.
 
 Beam talks to them over loopback. Each also has a pipe to the launcher, on which it is told to start
 a worker and reports its progress. It exits when that pipe closes, so none outlives its launcher.
@@ -14,9 +14,23 @@ from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from lengthwise.pipeline import internals, monitor
-from lengthwise.pipeline.runners.cores import THREADS
-from lengthwise.pipeline.workspace import Workspace
+from lengthwise.pipeline import internals
+from lengthwise.pipeline.job import monitor
+from lengthwise.pipeline.job.workspace import Workspace
+
+BYTES_FOR_PROCESSES = 256 << 20
+"""Threads share one GIL, but they finish a smaller corpus before Beam's processes have started."""
+THREADS = 2
+"""A process runs this many workers. They seldom block each other, and share one loaded graph."""
+
+
+def available() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def needs_processes(workers: int, size: int) -> bool:
+    return workers > THREADS and size >= BYTES_FOR_PROCESSES
+
 
 _THREAD_VARIABLES = (
     "TF_NUM_INTRAOP_THREADS",

@@ -1,4 +1,4 @@
-"""This module makes a wheel of the running Lengthwise, for workers that have none installed.
+"""Makes a wheel of the running Lengthwise, for workers that have none installed.
 
 It is made from the importable files, since an installed copy has no source tree to build from.
 """

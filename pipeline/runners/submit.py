@@ -1,4 +1,4 @@
-"""This module submits a transform to a remote runner, and leaves no job running unnoticed."""
+"""Submits a transform to a remote runner, and leaves no job running unnoticed."""
 
 import logging
 import time

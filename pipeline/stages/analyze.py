@@ -13,19 +13,19 @@ from apache_beam.pvalue import AsList, AsSingleton
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.public.tfxio import TensorAdapterConfig
 
-from lengthwise.dataset.schema import TRAIN
-from lengthwise.dataset.stats import RecordStats
+from lengthwise.dataset.format.schema import TRAIN
+from lengthwise.dataset.format.stats import RecordStats
 from lengthwise.pipeline import internals
-from lengthwise.pipeline.analysis_result import AnalysisResult, Known, LengthResult
 from lengthwise.pipeline.analyzers.lengths import PlanShapes
 from lengthwise.pipeline.analyzers.vocabulary import CountTokens
 from lengthwise.pipeline.incremental.reuse import is_stale
-from lengthwise.pipeline.job import Job
-from lengthwise.pipeline.stage import Stage, monitored
-from lengthwise.pipeline.work import ReadResult, in_input_order, place_of
-from lengthwise.transforms import lists
-from lengthwise.transforms.arrays import Ints
-from lengthwise.transforms.rejects import check_rejects
+from lengthwise.pipeline.job.analysis_result import AnalysisResult, Known, LengthResult
+from lengthwise.pipeline.job.job import Job
+from lengthwise.pipeline.job.stage import Stage, monitored
+from lengthwise.pipeline.stages.work import ReadResult, in_input_order, place_of
+from lengthwise.transforms.checks.rejects import check_rejects
+from lengthwise.transforms.columns import lists
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.rows.tokenizing import Counts
 
 LENGTHS, _PART = "/lengths", "/part"

@@ -17,16 +17,17 @@ import apache_beam as beam
 import numpy as np
 from apache_beam.pvalue import AsDict, AsList
 
-from lengthwise.dataset import checksums, storage
-from lengthwise.dataset.schema import TRAIN
-from lengthwise.dataset.stored import StoredFile
-from lengthwise.pipeline import monitor
+from lengthwise.dataset import storage
+from lengthwise.dataset.format import checksums
+from lengthwise.dataset.format.schema import TRAIN
+from lengthwise.dataset.format.stored import StoredFile
 from lengthwise.pipeline.duplicates import comparing, tables, verdicts
-from lengthwise.pipeline.partition import grouped
-from lengthwise.pipeline.stage import Distribute, Stage, monitored
+from lengthwise.pipeline.job import monitor
+from lengthwise.pipeline.job.partition import grouped
+from lengthwise.pipeline.job.stage import Distribute, Stage, monitored
 from lengthwise.pipeline.stages.read import ListWork
-from lengthwise.pipeline.work import Reading, Task, WorkItem
-from lengthwise.transforms.arrays import Ints
+from lengthwise.pipeline.stages.work import Reading, Task, WorkItem
+from lengthwise.transforms.columns.arrays import Ints
 
 BYTES_PER_RANGE = 64 << 20
 """A worker compares about this many bytes of entries at a time."""

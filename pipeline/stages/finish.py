@@ -10,21 +10,20 @@ import orjson
 from apache_beam.pvalue import AsSingleton
 
 from lengthwise.dataset import storage
-from lengthwise.dataset.manifest import Part, ShardGroup
-from lengthwise.dataset.stats import RecordStats
-from lengthwise.dataset.stored import StoredFile
-from lengthwise.pipeline import index
-from lengthwise.pipeline.analysis_result import AnalysisResult
-from lengthwise.pipeline.coverage import tiles
-from lengthwise.pipeline.index import Inputs
-from lengthwise.pipeline.stage import Stage, monitored
-from lengthwise.pipeline.work import (
+from lengthwise.dataset.format.manifest import Part, ShardGroup
+from lengthwise.dataset.format.stats import RecordStats
+from lengthwise.dataset.format.stored import StoredFile
+from lengthwise.pipeline.job.analysis_result import AnalysisResult
+from lengthwise.pipeline.job.stage import Stage, monitored
+from lengthwise.pipeline.stages.work import (
     ReadResult,
     WriteResult,
     changed_unseen,
     in_input_order,
     place_of,
 )
+from lengthwise.pipeline.versions import index
+from lengthwise.pipeline.versions.index import Inputs, tiles
 
 
 class FinishGroups(Stage):

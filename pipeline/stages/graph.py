@@ -8,9 +8,9 @@ import tensorflow_transform as tft
 from tensorflow_transform.tf_metadata import metadata_io, schema_utils
 
 from lengthwise.dataset import storage
-from lengthwise.dataset.vocabulary import ASSETS, MODEL
-from lengthwise.pipeline.analysis_result import Known
-from lengthwise.pipeline.job import Job
+from lengthwise.dataset.format.vocabulary import ASSETS, MODEL
+from lengthwise.pipeline.job.analysis_result import Known
+from lengthwise.pipeline.job.job import Job
 from lengthwise.transforms.graph import sample_check
 from lengthwise.transforms.graph.apply import Graph
 from lengthwise.transforms.graph.preprocessing import traced

@@ -17,22 +17,23 @@ from apache_beam.pvalue import AsSingleton
 
 from lengthwise.dataset import storage
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.stats import Drop, RecordStats
-from lengthwise.pipeline import monitor, waiting, work
-from lengthwise.pipeline.analysis_result import AnalysisResult, Known
-from lengthwise.pipeline.job import Job
-from lengthwise.pipeline.spill import narrowed, spill
-from lengthwise.pipeline.stage import Distribute, Stage, merged, monitored
+from lengthwise.dataset.format.stats import Drop, RecordStats
+from lengthwise.pipeline.job import monitor
+from lengthwise.pipeline.job.analysis_result import AnalysisResult, Known
+from lengthwise.pipeline.job.job import Job
+from lengthwise.pipeline.job.stage import Distribute, Stage, merged, monitored
+from lengthwise.pipeline.stages import waiting, work
 from lengthwise.pipeline.stages.analyze import LENGTHS, counts_batch
 from lengthwise.pipeline.stages.read import ListWork
 from lengthwise.pipeline.stages.sample import sample_items
-from lengthwise.pipeline.waiting import Waiting
-from lengthwise.pipeline.work import LineCount, ReadResult, Task, WorkItem, WriteResult
-from lengthwise.transforms import origins
-from lengthwise.transforms.arrays import Ints
+from lengthwise.pipeline.stages.spill import narrowed, spill
+from lengthwise.pipeline.stages.waiting import Waiting
+from lengthwise.pipeline.stages.work import LineCount, ReadResult, Task, WorkItem, WriteResult
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.formats.checksums import Checksums
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.graph import sample_check
+from lengthwise.transforms.rows import origins
 from lengthwise.transforms.rows.accounting import Accountant
 from lengthwise.transforms.rows.examples import Examples
 from lengthwise.transforms.rows.packing import token_types

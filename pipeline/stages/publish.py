@@ -8,29 +8,29 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsDict
 
-from lengthwise.dataset import layout
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.manifest import Manifest, ShardGroup, max_segments_of
-from lengthwise.dataset.plan import Plan
-from lengthwise.dataset.schema import TRAIN
-from lengthwise.dataset.stats import UNDECODABLE, RecordStats
-from lengthwise.dataset.stored import StoredFile
-from lengthwise.pipeline.analysis_result import AnalysisResult
+from lengthwise.dataset.format import layout
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.manifest import Manifest, ShardGroup, max_segments_of
+from lengthwise.dataset.format.plan import Plan
+from lengthwise.dataset.format.schema import TRAIN
+from lengthwise.dataset.format.stats import UNDECODABLE, RecordStats
+from lengthwise.dataset.format.stored import StoredFile
 from lengthwise.pipeline.incremental import drift
-from lengthwise.pipeline.publishing import commit
+from lengthwise.pipeline.job.analysis_result import AnalysisResult
+from lengthwise.pipeline.job.stage import Stage, monitored
 from lengthwise.pipeline.report.page import report_files
-from lengthwise.pipeline.stage import Stage, monitored
 from lengthwise.pipeline.stages.graph import graph_files
-from lengthwise.transforms import overlong
-from lengthwise.transforms.catalog import TOKENIZER_VERSION
+from lengthwise.pipeline.versions import commit
+from lengthwise.transforms.checks.rejects import check_rejects, nothing_usable
 from lengthwise.transforms.fields.kinds import to_stored
+from lengthwise.transforms.options.catalog import TOKENIZER_VERSION
+from lengthwise.transforms.options.spec import holdouts_of, stored_spec
 from lengthwise.transforms.planning.buckets.histogram import Histogram
-from lengthwise.transforms.rejects import check_rejects, nothing_usable
 from lengthwise.transforms.rows.packing import schema_of
-from lengthwise.transforms.spec import holdouts_of, stored_spec
 from lengthwise.transforms.steps import chain
-from lengthwise.transforms.user_code import digest_of
+from lengthwise.transforms.steps.user_code import digest_of
+from lengthwise.transforms.tasks import overlong
 
 
 class Publish(Stage):

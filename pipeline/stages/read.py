@@ -8,11 +8,11 @@ from typing import Any
 import apache_beam as beam
 
 from lengthwise.dataset import storage
-from lengthwise.dataset.schema import TRAIN
-from lengthwise.pipeline import monitor
-from lengthwise.pipeline.job import Job
-from lengthwise.pipeline.stage import Distribute, Stage, monitored
-from lengthwise.pipeline.work import Task, list_work, with_pieces
+from lengthwise.dataset.format.schema import TRAIN
+from lengthwise.pipeline.job import monitor
+from lengthwise.pipeline.job.job import Job
+from lengthwise.pipeline.job.stage import Distribute, Stage, monitored
+from lengthwise.pipeline.stages.work import Task, list_work, with_pieces
 from lengthwise.transforms.formats import reading
 from lengthwise.transforms.formats.files.sources import Source, digest
 

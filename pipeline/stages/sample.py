@@ -3,9 +3,9 @@
 import bisect
 from itertools import accumulate
 
-from lengthwise.dataset.schema import TRAIN
-from lengthwise.pipeline.job import Job
-from lengthwise.pipeline.work import WorkItem
+from lengthwise.dataset.format.schema import TRAIN
+from lengthwise.pipeline.job.job import Job
+from lengthwise.pipeline.stages.work import WorkItem
 from lengthwise.transforms.formats import reading
 from lengthwise.transforms.formats.content.pieces import Piece, whole
 from lengthwise.transforms.formats.files.sources import Source

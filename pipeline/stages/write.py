@@ -12,18 +12,19 @@ from apache_beam.pvalue import AsSingleton
 from apache_beam.transforms.window import GlobalWindows
 
 from lengthwise.dataset import storage
-from lengthwise.dataset.block_index import Blocks
-from lengthwise.dataset.manifest import Shard
-from lengthwise.dataset.origins import Origins
-from lengthwise.dataset.plan import Plan
-from lengthwise.pipeline import monitor
-from lengthwise.pipeline.partition import grouped
-from lengthwise.pipeline.publishing import encoding
-from lengthwise.pipeline.spill import Spill, spill
-from lengthwise.pipeline.stage import Distribute, Stage, merged, monitored
-from lengthwise.transforms import lists, origins
+from lengthwise.dataset.format.block_index import Blocks
+from lengthwise.dataset.format.manifest import Shard
+from lengthwise.dataset.format.origins import Origins
+from lengthwise.dataset.format.plan import Plan
+from lengthwise.pipeline.job import monitor
+from lengthwise.pipeline.job.partition import grouped
+from lengthwise.pipeline.job.stage import Distribute, Stage, merged, monitored
+from lengthwise.pipeline.stages import encoding
+from lengthwise.pipeline.stages.spill import Spill, spill
+from lengthwise.transforms.columns import lists
 from lengthwise.transforms.fields.keep import EXAMPLE_ID, with_example_id
 from lengthwise.transforms.planning.balance import classes_of
+from lengthwise.transforms.rows import origins
 from lengthwise.transforms.rows.packing import packed, row_squares, token_types, without_origins
 
 SHARD_BYTES = 32 << 20

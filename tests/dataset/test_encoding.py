@@ -5,7 +5,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lengthwise.pipeline.publishing import encoding
+from lengthwise.pipeline.stages import encoding
 
 INT64 = st.integers(-(2**63), 2**63 - 1) | st.integers(0, 300)
 ROW = st.fixed_dictionaries(

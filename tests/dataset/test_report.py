@@ -15,13 +15,14 @@ import numpy as np
 import pytest
 from support import lines, sentences, write_files
 
-from lengthwise.dataset import layout, storage
-from lengthwise.dataset.stored import StoredFile
+from lengthwise.dataset import storage
+from lengthwise.dataset.format import layout
+from lengthwise.dataset.format.stored import StoredFile
 from lengthwise.launch import cli
-from lengthwise.pipeline.publishing import history
+from lengthwise.pipeline.incremental import history
 from lengthwise.pipeline.report.page import render
+from lengthwise.transforms.options.planning import PlanOptions
 from lengthwise.transforms.planning.buckets.histogram import Histogram
-from lengthwise.transforms.planning.buckets.options import PlanOptions
 from lengthwise.transforms.planning.buckets.planner import Planner
 
 HOSTILE = ["</script>", "<img/src=x/onerror=window.hacked=1>", "<!--<script>", "{{7*7}}", "&amp;"]

@@ -14,7 +14,8 @@ import weakref
 
 from fsspec.asyn import get_loop
 
-from lengthwise.dataset import load, ranges
+from lengthwise.dataset import load
+from lengthwise.dataset.format import ranges
 
 
 def in_the_reader():

@@ -19,10 +19,11 @@ import pytest
 import replay
 from support import leftovers, lines, record_digests, sentences, stored_ids, vocabulary, write_files
 
-from lengthwise.dataset import layout, load, storage
+from lengthwise.dataset import load, storage
+from lengthwise.dataset.format import layout
 from lengthwise.launch import cli, flags, template
 from lengthwise.pipeline import InputError, build
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 
 ROOT = Path(__file__).parents[2]
 FILES = {"a.txt": lines(sentences(300, seed=1))}
@@ -136,7 +137,7 @@ def test_an_installed_copy_stages_itself_and_the_job_publishes_after_the_launche
     assert leftovers(copy) == []
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_python_submits_to_workers_that_have_what_the_dockerfile_installs(
     service, gcs, bucket, installed_python, built, tmp_path
 ):

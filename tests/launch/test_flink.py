@@ -16,7 +16,7 @@ from support import leftovers, lines, record_digests, sentences, write_files
 
 from lengthwise.launch import cli
 from lengthwise.pipeline import InputError, Spec, build
-from lengthwise.pipeline.runners import submit, tether
+from lengthwise.pipeline.runners import submit, supervisor
 from lengthwise.transforms.formats.files.sources import PIECE_BYTES
 
 # Long words make a file of two pieces, one for each worker, that is still quick to tokenize.
@@ -78,7 +78,7 @@ def test_flink_writes_the_local_runners_bytes_and_listens_on_loopback_only(
     assert max(v["parallelism"] for v in ask(flink_master, f"jobs/{job['jid']}")["vertices"]) == 2
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_a_fault_that_another_process_finds_is_one_sentence(flink_master, pool, tmp_path, capfd):
     # Its start is sound, so only a worker can find that it is cut short.
     data = gzip.compress(FILES["large.txt"].encode())
@@ -93,7 +93,7 @@ def test_a_fault_that_another_process_finds_is_one_sentence(flink_master, pool, 
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_a_packed_refresh_on_machines_that_share_only_a_bucket(flink_master):
     if subprocess.run(["sh", "-c", "unshare -rn ip link add lan type bridge"]).returncode:
         pytest.skip("network namespaces cannot be made here")
@@ -151,11 +151,11 @@ def test_python_does_not_leave_it_to_beam_to_start_servers(master, tmp_path, mon
 
 
 @pytest.mark.parametrize("killed", ["launcher", "program"])
-def test_a_tethered_program_ends_with_its_launcher_and_leaves_no_process(killed):
+def test_a_supervised_program_ends_with_its_launcher_and_leaves_no_process(killed):
     script = f"""
 import runpy, subprocess, time
-tethered = runpy.run_path({tether.__file__!r})["tethered"]
-subprocess.run(tethered(["sh", "-c", "echo $$; exec sleep 300"]))
+supervised = runpy.run_path({supervisor.__file__!r})["supervised"]
+subprocess.run(supervised(["sh", "-c", "echo $$; exec sleep 300"]))
 time.sleep(300)"""
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as launcher:
         try:

@@ -16,7 +16,7 @@ from lengthwise.launch import cli
 from lengthwise.pipeline import refresh
 from lengthwise.transforms.formats.content import streams
 from lengthwise.transforms.formats.files.sources import list_sources
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 
 DATASET = "hf://datasets/org/reviews"
 

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from lengthwise.launch.commands import plan
+from lengthwise.transforms.options.planning import PlanOptions
 from lengthwise.transforms.planning.buckets.histogram import Histogram
-from lengthwise.transforms.planning.buckets.options import PlanOptions
 
 LENGTHS = Histogram.from_bytes(b"length,count\n3,10\n4,10\n20,5\n")
 

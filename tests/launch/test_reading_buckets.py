@@ -13,7 +13,8 @@ import tensorflow as tf
 from batches import listed
 from support import inspect, lines, sentences
 
-from lengthwise.dataset import DamagedError, Loader, load, ranges
+from lengthwise.dataset import DamagedError, Loader, load
+from lengthwise.dataset.format import ranges
 from lengthwise.launch import cli
 
 

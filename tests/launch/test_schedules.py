@@ -13,7 +13,7 @@ import yaml
 from support import lines, sentences
 
 from lengthwise.launch import cli, flags, template
-from lengthwise.pipeline.refresh_options import RefreshOptions
+from lengthwise.pipeline.job.refresh_options import RefreshOptions
 
 SCHEDULES = Path(__file__).parents[2] / "launch" / "schedules"
 

@@ -19,11 +19,13 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from pyarrow import parquet
 from support import leftovers, lines, record_digests, sentences, stored_ids, vocabulary, write_files
 
-from lengthwise.dataset import Loader, layout, load, storage
+from lengthwise.dataset import Loader, load, storage
 from lengthwise.dataset.errors import BusyError
+from lengthwise.dataset.format import layout
 from lengthwise.launch import cli
 from lengthwise.pipeline import Build, InputError, Spec, build, refresh
-from lengthwise.pipeline.publishing import commit, history
+from lengthwise.pipeline.incremental import history
+from lengthwise.pipeline.versions import commit
 
 FILES = {
     "a.txt": lines(sentences(300, seed=1)),

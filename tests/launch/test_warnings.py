@@ -49,7 +49,6 @@ def test_each_loss_is_told_with_its_place(untidy, told):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_the_advice_keeps_every_value(untidy, lengthwise):
     folder, args, warnings = untidy
     advice = re.findall(r"(--keep-type|--max-length) ([\w=]+)", " ".join(warnings))

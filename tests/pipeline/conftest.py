@@ -1,8 +1,8 @@
 import pytest
 
 from lengthwise.dataset import storage
-from lengthwise.pipeline import partition, spill
-from lengthwise.pipeline.stages import write
+from lengthwise.pipeline.job import partition
+from lengthwise.pipeline.stages import spill, write
 from lengthwise.transforms.formats.files import sources
 
 

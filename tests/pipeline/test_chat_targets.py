@@ -16,11 +16,11 @@ from lengthwise.pipeline import Spec
 from lengthwise.transforms.formats.columns import UNUSED
 from lengthwise.transforms.formats.content.pieces import whole
 from lengthwise.transforms.formats.files.sources import list_sources
-from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.steps import chain
 from lengthwise.transforms.steps.step import Context
 from lengthwise.transforms.tasks.answers import with_settings
 from lengthwise.transforms.tasks.choice import fields_of
+from lengthwise.transforms.tasks.recipe import Recipe
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = """{% for m in messages %}<|im_start|>{{ m.role }}

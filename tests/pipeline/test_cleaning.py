@@ -10,7 +10,7 @@ import pytest
 from support import inspect, leftovers, lines, saved_counts, stored, write_files
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import open_version
+from lengthwise.dataset.format.layout import open_version
 from lengthwise.pipeline import Spec, build, refresh
 from lengthwise.pipeline.inspection import verify
 

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from lengthwise.dataset import Loader
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import open_version
+from lengthwise.dataset.format.layout import open_version
 from lengthwise.pipeline import Spec, build, refresh
 from lengthwise.pipeline.inspection import verify
 

@@ -10,7 +10,7 @@ from support import ids_of, lines, ranked, sentences, stored_ids, write_files
 
 from lengthwise.dataset import load
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import open_version
+from lengthwise.dataset.format.layout import open_version
 from lengthwise.pipeline import Spec, build, refresh
 from lengthwise.pipeline.export.targets import export as export_version
 from lengthwise.pipeline.inspection import documents
@@ -52,8 +52,8 @@ def packed(built):
     options = {"inputs": ["{dir}/a.json", "{dir}/b.jsonl"], "split": {"valid": "{dir}/v.txt"}}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("lengthwise.pipeline.stages.write.SHARD_BYTES", 5000)
-        patch.setattr("lengthwise.pipeline.spill.CHUNK_BYTES", 500)
-        patch.setattr("lengthwise.pipeline.partition.GROUP_BYTES", 30_000)
+        patch.setattr("lengthwise.pipeline.stages.spill.CHUNK_BYTES", 500)
+        patch.setattr("lengthwise.pipeline.job.partition.GROUP_BYTES", 30_000)
         return built(files, pack=32, pack_mode="concat", eos=True, **options)
 
 
@@ -108,8 +108,8 @@ ODD = ["Hello, World! It's 3.5 €.", "ΟΔΟΣ größer  café\tx\u00a0y", "中
     [
         {"tokenizer": "words", "lowercase": True, "bos": True, "eos": True},
         {"tokenizer": "bpe", "vocab_size": 300, "eos": True},
-        pytest.param({"tokenizer": "whitespace"}, marks=pytest.mark.exhaustive),
-        pytest.param({"tokenizer": "chars", "normalize": "nfkc"}, marks=pytest.mark.exhaustive),
+        pytest.param({"tokenizer": "whitespace"}, marks=pytest.mark.slow),
+        pytest.param({"tokenizer": "chars", "normalize": "nfkc"}, marks=pytest.mark.slow),
         pytest.param(
             {"tokenizer": "wordpiece", "lowercase": True, "bos": True}, marks=pytest.mark.slow
         ),

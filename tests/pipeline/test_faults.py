@@ -19,8 +19,9 @@ from support import ids_of, inspect, leftovers, lines, ranked, sentences, stored
 from lengthwise.dataset import storage
 from lengthwise.dataset.errors import BusyError
 from lengthwise.pipeline import InputError, Spec, build, refresh
-from lengthwise.pipeline.publishing import commit, history
+from lengthwise.pipeline.incremental import history
 from lengthwise.pipeline.runners import local
+from lengthwise.pipeline.versions import commit
 
 TEXTS = sentences(1000)
 ROWS = [text.split() for text in TEXTS]

@@ -11,7 +11,7 @@ from support import lines, write_files
 
 from lengthwise.dataset import InputError, load
 from lengthwise.pipeline import Spec
-from lengthwise.transforms import probing
+from lengthwise.transforms.checks import probing
 from lengthwise.transforms.formats import reading
 from lengthwise.transforms.formats.content.pieces import whole
 from lengthwise.transforms.formats.files.sources import list_sources

@@ -12,7 +12,7 @@ from support import lines, stored, write_files
 
 from lengthwise.dataset import load
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import open_version
+from lengthwise.dataset.format.layout import open_version
 from lengthwise.pipeline.export.targets import export
 
 

@@ -9,10 +9,10 @@ from support import inspect, lines, stored, stored_ids, write_files
 from transformers import AutoTokenizer
 
 from lengthwise.dataset import InputError, load
-from lengthwise.dataset.stats import Drop, RecordStats
-from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.dataset.format.stats import Drop, RecordStats
+from lengthwise.dataset.format.vocabulary import Vocabulary
 from lengthwise.pipeline import Spec, build, refresh
-from lengthwise.transforms.markers import markers_of
+from lengthwise.transforms.fields.markers import markers_of
 from lengthwise.transforms.steps.special_tokens import CheckSpecialTokens
 from lengthwise.transforms.tasks.choice import fields_of, with_defaults
 

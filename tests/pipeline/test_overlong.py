@@ -10,8 +10,8 @@ from support import ids_of, inspect, lines, ranked, sentences, stored, write_fil
 from lengthwise.dataset import InputError, load
 from lengthwise.launch import cli
 from lengthwise.pipeline import Spec, build, refresh
-from lengthwise.transforms.overlong import with_default_overlong
 from lengthwise.transforms.tasks.choice import fields_of, task_of
+from lengthwise.transforms.tasks.overlong import with_default_overlong
 
 BOOKS = [" ".join(sentences(40, seed)) for seed in range(3)]
 

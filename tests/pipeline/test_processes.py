@@ -12,7 +12,7 @@ import pytest
 from support import leftovers, lines, record_digests, sentences, write_files
 
 from lengthwise.pipeline import Spec, build
-from lengthwise.pipeline.runners import cores, local, processes
+from lengthwise.pipeline.runners import local, processes
 
 FILES = {f"{seed}.txt": lines(sentences(300, seed)) for seed in range(5)}
 APART = ["--workers=2", "--", "--direct_running_mode=multi_processing"]
@@ -49,7 +49,7 @@ def worker_at_work(launcher, folder):
 def test_a_large_corpus_gets_processes_on_loopback_and_the_same_bytes(
     built, tmp_path, monkeypatch, capfd
 ):
-    from lengthwise.pipeline import monitor
+    from lengthwise.pipeline.job import monitor
 
     expected, hosts, children, done = record_digests(built(FILES)), set(), set(), {}
 
@@ -63,7 +63,7 @@ def test_a_large_corpus_gets_processes_on_loopback_and_the_same_bytes(
 
     real = monitor.watch
     monkeypatch.setattr(monitor, "watch", lambda workspace, _: real(workspace, listener))
-    monkeypatch.setattr(cores, "BYTES_FOR_PROCESSES", 1000)
+    monkeypatch.setattr(processes, "BYTES_FOR_PROCESSES", 1000)
     monkeypatch.setattr(local, "_BYTES_PER_WORKER", 1000)
     write_files(tmp_path / "in", FILES)
     capfd.readouterr()

@@ -22,7 +22,7 @@ from hub import Hub
 from support import ids_of, inspect, lines, ranked, sentences, stored_ids, write_files
 
 from lengthwise.dataset import Loader, load
-from lengthwise.dataset.layout import open_version
+from lengthwise.dataset.format.layout import open_version
 from lengthwise.launch import cli
 from lengthwise.launch.commands.inputs import describe_inputs
 from lengthwise.pipeline import refresh
@@ -75,7 +75,7 @@ def command(capfd, tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_every_form_of_a_labelled_corpus_gives_the_same_examples(command):
     pairs = list(zip(TEXTS, LABELS, strict=True))
     long = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
@@ -307,7 +307,6 @@ def test_the_recipe_for_named_entities(lengthwise, tmp_path):
 
 @pytest.mark.downloads
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_the_recipe_for_sentence_pairs(lengthwise, tmp_path):
     rows = [(text, 'said "no', label) for text, label in zip(TEXTS, LABELS, strict=True)]
     train = [("sentence1", "sentence2", "label"), *rows]

@@ -10,10 +10,12 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from power_cuts import Disk
 from support import inspect, leftovers, lines, sentences, stored_ids, write_files
 
-from lengthwise.dataset import layout, storage
+from lengthwise.dataset import storage
+from lengthwise.dataset.format import layout
 from lengthwise.pipeline import Build, Spec, build, refresh
-from lengthwise.pipeline.publishing import commit, history
-from lengthwise.transforms.spec import stored_spec
+from lengthwise.pipeline.incremental import history
+from lengthwise.pipeline.versions import commit
+from lengthwise.transforms.options.spec import stored_spec
 
 
 @pytest.fixture

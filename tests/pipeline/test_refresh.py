@@ -13,10 +13,11 @@ import support
 from support import ids_of, inspect, leftovers, lines, ranked, sentences, stored_ids, write_files
 
 from lengthwise.dataset import load
-from lengthwise.dataset.layout import open_version
-from lengthwise.pipeline import InputError, Spec, build, partition, refresh
+from lengthwise.dataset.format.layout import open_version
+from lengthwise.pipeline import InputError, Spec, build, refresh
+from lengthwise.pipeline.incremental import history
 from lengthwise.pipeline.inspection import verify
-from lengthwise.pipeline.publishing import history
+from lengthwise.pipeline.job import partition
 from lengthwise.transforms.formats.files import sources
 from lengthwise.transforms.formats.files.listing import InputFile
 from lengthwise.transforms.formats.files.sources import Source
@@ -72,7 +73,7 @@ class Corpus:
 @pytest.mark.usefixtures("small_units")
 @pytest.mark.parametrize(
     ("seed", "options"),
-    [(0, {}), pytest.param(1, {"vocab_size": 120}, marks=pytest.mark.exhaustive)],
+    [(0, {}), pytest.param(1, {"vocab_size": 120}, marks=pytest.mark.slow)],
 )
 @pytest.mark.slow
 def test_random_histories(tmp_path, monkeypatch, before_write, seed, options):
@@ -292,7 +293,6 @@ def decoded(out, split):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_random_histories_of_labels_and_splits(tmp_path, monkeypatch):
     """Files span several segments, and their last rows have labels that `train` gains later."""
     monkeypatch.setattr(sources, "PIECE_BYTES", 4_000)
@@ -330,7 +330,7 @@ def test_a_gap_in_the_input_is_never_published_and_an_old_one_is_mended(tmp_path
         with pytest.raises(RuntimeError, match=r"some of \S+valid.txt is left out"):
             Corpus(tmp_path, {"a.txt": "w0\n"}, split=split)
         patch.setattr(partition, "gaps", lambda *args: ())  # As the first release had it.
-        patch.setattr("lengthwise.pipeline.job.digest", lambda sources: "")
+        patch.setattr("lengthwise.pipeline.job.job.digest", lambda sources: "")
         corpus = Corpus(tmp_path, {"a.txt": "w0\n"}, split=split)
     (fault,) = verify.faults(open_version(str(corpus.out)))
     assert "valid.txt is left out" in fault

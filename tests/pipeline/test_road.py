@@ -12,7 +12,8 @@ from pyarrow import parquet
 from support import inspect, leftovers, record_digests, sentences, stored, write_files
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from lengthwise.pipeline import InputError, Spec, build, waiting
+from lengthwise.pipeline import InputError, Spec, build
+from lengthwise.pipeline.stages import waiting
 from lengthwise.transforms.formats.content import streams
 from lengthwise.transforms.formats.files import sources
 from lengthwise.transforms.rows.tokenizing import Encoder
@@ -111,7 +112,7 @@ def test_a_thread_for_one_large_file_and_a_retry_give_the_same_bytes(peer, monke
 
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_packed_shards_are_samples_of_the_whole_group(peer, monkeypatch, shuffle):
-    monkeypatch.setattr("lengthwise.pipeline.partition.GROUP_BYTES", 1 << 20)
+    monkeypatch.setattr("lengthwise.pipeline.job.partition.GROUP_BYTES", 1 << 20)
     monkeypatch.setattr("lengthwise.pipeline.stages.write.SHARD_BYTES", 30_000)
     build(Spec(inputs="in.jsonl", output="out", shuffle=shuffle, pack=16, **MODEL))
     documents = Counter()

@@ -58,7 +58,6 @@ def test_one_copy_stays_across_files_splits_and_refreshes(tmp_path, monkeypatch)
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_an_example_keeps_its_side_through_a_refresh_and_a_move(lengthwise, tmp_path):
     texts = [f"only{n % 400} w{n % 400 % 7}" for n in range(800)] + ["short"]
     records = [{"text": text, "n": n} for n, text in enumerate(texts)]

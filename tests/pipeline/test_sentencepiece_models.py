@@ -13,8 +13,8 @@ from tokenizers.processors import TemplateProcessing
 from lengthwise.dataset import InputError, load
 from lengthwise.pipeline import Spec, build, refresh
 from lengthwise.transforms.tokenizers import huggingface
-from lengthwise.transforms.tokenizers.hub import loading
-from lengthwise.transforms.tokenizers.hub.rules import UnsupportedError
+from lengthwise.transforms.tokenizers.pretrained import loading
+from lengthwise.transforms.tokenizers.pretrained.rules import UnsupportedError
 
 PAIRS = [("Say it", "they've gone"), ("  and 中文?", "café\n🙂"), ("<s> x", "  y")]
 NEW = ("Never seen: ไทย", "gone")

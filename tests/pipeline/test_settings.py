@@ -14,8 +14,9 @@ from released import FIXTURES, defaults_input, letter_tokenizer, recorded
 from support import inspect, stored, stored_ids, write_files
 
 from lengthwise.dataset import load
-from lengthwise.dataset.layout import open_version
-from lengthwise.pipeline import Spec, build, like, refresh
+from lengthwise.dataset.format.layout import open_version
+from lengthwise.pipeline import Spec, build, refresh
+from lengthwise.pipeline.job import like
 
 
 def test_format_2_has_the_defaults_of_its_release():

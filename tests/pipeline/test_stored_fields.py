@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lengthwise.dataset.layout import open_version
+from lengthwise.dataset.format.layout import open_version
 from lengthwise.pipeline import Spec, build, refresh
 from lengthwise.transforms.fields.kinds import stored_fields, to_stored
 

@@ -70,7 +70,6 @@ def test_a_learnt_vocabulary_spells_its_corpus_as_tightly_as_hugging_faces(
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_rare_characters_and_long_words_are_spelt(lengthwise, tmp_path):
     texts = [*sentences(300), "naïve", "ж" * 2000 + "ю", "中"]
     write_files(tmp_path, {"a.txt": lines(texts)})

@@ -73,7 +73,7 @@ def test_workers_never_repeat_a_loop_that_was_broken_off(loops, epochs):
     assert loops["broken off"] == [[epochs[0][:30], epochs[1][:30]], [epochs[0][:30], "refused"]]
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_two_ranks_are_killed_and_three_go_on(python, numbered, tmp_path):
     def ranks(count, *arguments):
         command = [python, HERE / "ranks.py", numbered, tmp_path, count]

@@ -367,7 +367,7 @@ def test_a_run_that_would_be_wrong_stops(one, case, words):
     assert words in one["refusals"][case]
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_trainer_needs_no_trl(python):
     script = """
 import sys

@@ -6,13 +6,13 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lengthwise.transforms.columns.ragged import ARROW
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.planning.buckets.demand import Demand
 from lengthwise.transforms.planning.buckets.histogram import Histogram
-from lengthwise.transforms.ragged import ARROW
-from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.rows.examples import drafted, examples_of
-from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.tasks.choice import fields_of
+from lengthwise.transforms.tasks.recipe import Recipe
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)

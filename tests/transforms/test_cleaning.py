@@ -14,10 +14,10 @@ from lengthwise.transforms.cleaning import minhash
 from lengthwise.transforms.cleaning.words import words_of
 from lengthwise.transforms.fields.field import inputs_of
 from lengthwise.transforms.formats.records import Records
-from lengthwise.transforms.recipe import Recipe
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.steps.step import Context
 from lengthwise.transforms.tasks.choice import fields_of
+from lengthwise.transforms.tasks.recipe import Recipe
 
 WORD = re.compile(r"[一-鿿ก-ฮ]|[^\W_一-鿿ก-ฮ]+")
 

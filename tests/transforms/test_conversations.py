@@ -7,8 +7,7 @@ import pytest
 from chats import messages
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.chat.conversation import conversation_of, joined
-from lengthwise.transforms.chat.pairs import prompt_size
+from lengthwise.transforms.chat.conversation import conversation_of, joined, prompt_size
 from lengthwise.transforms.fields.messages import messages_of
 
 ASK, SAY = messages([("user", "It's a b"), ("assistant", "c")])

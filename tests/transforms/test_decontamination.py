@@ -13,7 +13,7 @@ from support import lines, write_files
 from lengthwise.transforms.cleaning import benchmarks
 from lengthwise.transforms.cleaning.passages import BenchmarkText, Passages
 from lengthwise.transforms.cleaning.texts import texts_in
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.tasks.choice import fields_of
 
 

@@ -7,14 +7,14 @@ from released import letter_tokenizer
 from support import write_files
 
 from lengthwise.dataset import InputError
-from lengthwise.dataset.encoders import with_encoder
-from lengthwise.dataset.vocabulary import Vocabulary
-from lengthwise.pipeline.job import Job
-from lengthwise.transforms.packed_models import leak_of
+from lengthwise.dataset.format.encoders import with_encoder
+from lengthwise.dataset.format.vocabulary import Vocabulary
+from lengthwise.pipeline.job.job import Job
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.rows.packing import schema_of
-from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.tasks.choice import fields_of, with_defaults
-from lengthwise.transforms.tokenizers.hub import pretrained
+from lengthwise.transforms.tasks.model_kinds import leak_of
+from lengthwise.transforms.tokenizers.pretrained import pretrained
 
 
 def job_for(folder, config, pair="<s> $A </s> $B </s>", named=(), **options):
@@ -41,7 +41,7 @@ def task_of(job):
         "google-bert/bert-base-uncased",
         "FacebookAI/roberta-base",
         "google-t5/t5-small",
-        pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.exhaustive),
+        pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.slow),
     ],
 )
 def test_real_encoders_have_the_ids_and_the_length_that_transformers_gives(name):

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lengthwise.transforms.ragged import ARROW
-from lengthwise.transforms.tensors import TENSORS, to_array, to_tensor
+from lengthwise.transforms.columns.ragged import ARROW
+from lengthwise.transforms.columns.tensors import TENSORS, to_array, to_tensor
 
 ROWS = st.lists(st.lists(st.integers(-100, 70_000), max_size=7), max_size=6)
 

@@ -14,7 +14,7 @@ from support import inspect, lines, sentences, write_files
 
 from lengthwise.dataset import InputError, Loader, load
 from lengthwise.pipeline import Spec, build
-from lengthwise.pipeline.job import Job
+from lengthwise.pipeline.job.job import Job
 from lengthwise.transforms.steps.wrapped_lines import first_cut_line
 from lengthwise.transforms.tasks.choice import fields_of, task_of
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import jinja2
 import pytest
 
-from lengthwise.transforms import sandbox
-from lengthwise.transforms.sandbox import BoundedSandbox, LimitError
+from lengthwise.transforms.chat import sandbox
+from lengthwise.transforms.chat.sandbox import BoundedSandbox, LimitError
 
 OFTEN = "{% for i in range(99999) %}"
 FOR_EVER = OFTEN * 3 + "BODY" + "{% endfor %}" * 3

@@ -5,11 +5,11 @@ import json
 import pytest
 from released import FIXTURES
 
-from lengthwise.dataset import format2
-from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.dataset.format import format2
+from lengthwise.dataset.format.vocabulary import Vocabulary
 from lengthwise.transforms.fields.kinds import to_stored
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.rows.packing import schema_of
-from lengthwise.transforms.spec import Spec
 from lengthwise.transforms.tasks.choice import fields_of, task_of
 
 CASES = [

@@ -13,11 +13,11 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from lengthwise.transforms import lists
 from lengthwise.transforms.chat.turns import Rendered
-from lengthwise.transforms.tokenizers.hub.engines import Engine
-from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained
-from lengthwise.transforms.tokenizers.hub.rules import Rules
+from lengthwise.transforms.columns import lists
+from lengthwise.transforms.tokenizers.pretrained.engines import Engine
+from lengthwise.transforms.tokenizers.pretrained.pretrained import Pretrained
+from lengthwise.transforms.tokenizers.pretrained.rules import Rules
 
 _ALIAS_BYTES, _ALIAS_LEAD = 4, 0xF1
 """In UTF-8, the alias of a special token has this size and this first byte."""

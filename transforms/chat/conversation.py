@@ -1,6 +1,7 @@
 """Puts a record's columns together as one conversation, and decides which turns are learnt."""
 
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from lengthwise.dataset.errors import InputError
@@ -201,3 +202,18 @@ def _call(call: dict[str, Any], number: int) -> dict[str, Any]:
     if not isinstance(function["arguments"], dict):
         raise InputError(f"the `arguments` of message {number} are not an object")
     return call | {"function": function} if call.get("function") else function
+
+
+NO_PROMPT = (
+    "it has no `prompt`, and `chosen` and `rejected` do not start alike; "
+    "if the prompt is in another column, give --derive 'prompt={{COLUMN}}'"
+)
+
+
+def prompt_size(chosen: Sequence[Message], rejected: Sequence[Message]) -> int:
+    """Returns the number of messages that both sides start with, leaving each at least one."""
+    pairs = zip(chosen, rejected, strict=False)
+    shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    if not any(message["role"] == "user" for message in chosen[:shared]):
+        raise InputError(NO_PROMPT)
+    return min(shared, len(chosen) - 1, len(rejected) - 1)

@@ -7,16 +7,16 @@ import numpy as np
 from tokenizers import AddedToken
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.dataset.format.vocabulary import Vocabulary
 from lengthwise.transforms.chat.byte_encoder import ByteEncoder, EncodedChat
 from lengthwise.transforms.chat.conversation import Conversation
 from lengthwise.transforms.chat.examples import ExampleMaker
 from lengthwise.transforms.chat.template import ChatTemplate
 from lengthwise.transforms.chat.turns import Rendered
-from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.tokenizers.hub.engines import Engine
-from lengthwise.transforms.tokenizers.hub.loading import pretrained_of
-from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained
+from lengthwise.transforms.options.spec import Spec
+from lengthwise.transforms.tokenizers.pretrained.engines import Engine
+from lengthwise.transforms.tokenizers.pretrained.loading import pretrained_of
+from lengthwise.transforms.tokenizers.pretrained.pretrained import Pretrained
 
 
 def template_of(pretrained: Pretrained, spec: Spec, name: str = "default") -> ChatTemplate:

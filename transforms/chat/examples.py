@@ -11,6 +11,7 @@ from lengthwise.transforms.chat.conversation import CONTENT_VARIABLES, Conversat
 from lengthwise.transforms.chat.empty_thoughts import EmptyThought, empty_thought_of
 from lengthwise.transforms.chat.forms import CALL_FORMS, CallForm, Renderer
 from lengthwise.transforms.chat.markers import TurnMarkers, markers_of, probe_messages
+from lengthwise.transforms.chat.sandbox import LimitError
 from lengthwise.transforms.chat.template import ChatTemplate
 from lengthwise.transforms.chat.turns import (
     Rendered,
@@ -19,7 +20,6 @@ from lengthwise.transforms.chat.turns import (
     examples_of,
     whole_text,
 )
-from lengthwise.transforms.sandbox import LimitError
 
 _ANOTHER = "Give another with --chat-template."
 

@@ -7,7 +7,7 @@ import jinja2
 from jinja2 import ext, nodes, parser
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.sandbox import BoundedSandbox
+from lengthwise.transforms.chat.sandbox import BoundedSandbox
 
 
 class _Generation(ext.Extension):

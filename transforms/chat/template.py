@@ -14,9 +14,9 @@ from typing import Any
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.chat.conversation import Conversation
 from lengthwise.transforms.chat.jinja import compile_template
+from lengthwise.transforms.chat.sandbox import LimitError
 from lengthwise.transforms.fields.messages import Message
-from lengthwise.transforms.sandbox import LimitError
-from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained
+from lengthwise.transforms.tokenizers.pretrained.pretrained import Pretrained
 
 Span = tuple[int, int]
 Variables = Mapping[str, Any]

@@ -8,7 +8,7 @@ from lengthwise.transforms.cleaning.benchmark_records import texts_of
 from lengthwise.transforms.cleaning.passages import BenchmarkText
 from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.formats.files.sources import Source, digest, list_sources
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 
 _MAX_CHARACTERS = 200_000_000
 """Every worker holds the passages, which take about six bytes for each character."""

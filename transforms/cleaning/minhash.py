@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from lengthwise.transforms.cleaning.words import FACTOR, Words
-from lengthwise.transforms.hashing import mixed
+from lengthwise.transforms.columns.arrays import mixed
 
 BINS, SKETCH_BINS, RUN_WORDS = 128, 512, 5
 SKETCH_WORDS = SKETCH_BINS // 16

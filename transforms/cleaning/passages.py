@@ -18,9 +18,8 @@ import numpy as np
 import pyarrow as pa
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.arrays import Ints
 from lengthwise.transforms.cleaning.words import IDEOGRAPHS, UNSPACED_LETTERS, words_of
-from lengthwise.transforms.hashing import mixed
+from lengthwise.transforms.columns.arrays import Ints, mixed
 from lengthwise.transforms.planning.packing.problem import ranges
 
 PASSAGE_WORDS, FEWEST_WORDS = 13, 5

@@ -10,14 +10,14 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lengthwise.dataset.schema import EMBEDDING
+from lengthwise.dataset.format.schema import EMBEDDING
 from lengthwise.transforms.fields.conversations import Chat, Setting
 from lengthwise.transforms.fields.field import Field, inputs_of, inputs_with_words
 from lengthwise.transforms.fields.labels import Tags
 from lengthwise.transforms.fields.messages import THOUGHT_KEYS, Message
 from lengthwise.transforms.fields.texts import Join
-from lengthwise.transforms.recipe import Recipe
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
+from lengthwise.transforms.tasks.recipe import Recipe
 
 SYSTEM_ROLES = ("system", "developer")
 SYSTEM_COLUMNS = ("system", "system_prompt")

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lengthwise.transforms import lists
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns import lists
+from lengthwise.transforms.columns.arrays import Ints
 
 FACTOR = np.uint64(0x9E3779B97F4A7C15)
 """The hash of a run of words is a polynomial in this number."""

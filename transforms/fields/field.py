@@ -13,12 +13,12 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.dataset.schema import Encoding, PackedKeys, Role, packed_keys_of
-from lengthwise.dataset.vocabulary import Vocabulary
-from lengthwise.transforms import lists
-from lengthwise.transforms.arrays import Ints
+from lengthwise.dataset.format.schema import Encoding, PackedKeys, Role, packed_keys_of
+from lengthwise.dataset.format.vocabulary import Vocabulary
+from lengthwise.transforms.columns import lists
+from lengthwise.transforms.columns.arrays import Ints
+from lengthwise.transforms.columns.ragged import Ops, Rows, Vector
 from lengthwise.transforms.fields.values import plain
-from lengthwise.transforms.ragged import Ops, Rows, Vector
 
 KeepType = Literal["string", "int64", "float32", "float64"]
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.dataset.schema import Encoding
+from lengthwise.dataset.format.schema import Encoding
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.fields.values import (
     FLOAT_LIMIT,
@@ -19,7 +19,7 @@ from lengthwise.transforms.fields.values import (
     scalar,
     utf8,
 )
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 
 _INTEGER = re.compile(rb"\s*[+-]?\d{1,30}\s*")
 _NUMBER = re.compile(rb"\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|nan)\s*", re.IGNORECASE)

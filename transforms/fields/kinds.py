@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from lengthwise.dataset.manifest import Manifest
+from lengthwise.dataset.format.manifest import Manifest
 from lengthwise.transforms.fields.conversations import Chat, Setting, Turns
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.fields.keep import Keep

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.schema import IGNORED, Encoding
+from lengthwise.dataset.format.schema import IGNORED, Encoding
+from lengthwise.transforms.columns.ragged import Ops
 from lengthwise.transforms.fields.field import Field, ListField
 from lengthwise.transforms.fields.numbers import ID_LIMIT, IdList
 from lengthwise.transforms.fields.values import (
@@ -24,7 +25,6 @@ from lengthwise.transforms.fields.values import (
     utf8,
     wrong_type,
 )
-from lengthwise.transforms.ragged import Ops
 
 WHOLE_FLOAT = r"^(-?\d+)\.0*$"
 _SCIENTIFIC = re.compile(rb"-?\d\.\d+e\+0\d")

@@ -13,8 +13,9 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from lengthwise.dataset.schema import Encoding
-from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.dataset.format.schema import Encoding
+from lengthwise.dataset.format.vocabulary import Vocabulary
+from lengthwise.transforms.columns.ragged import Ops, Rows
 from lengthwise.transforms.fields.field import Composed, Field, ListField, SequenceField
 from lengthwise.transforms.fields.values import (
     FLOAT_LIMIT,
@@ -26,8 +27,7 @@ from lengthwise.transforms.fields.values import (
     utf8,
     wrong_type,
 )
-from lengthwise.transforms.planning.buckets.options import MAX_LENGTH
-from lengthwise.transforms.ragged import Ops, Rows
+from lengthwise.transforms.options.planning import MAX_LENGTH
 
 ID_LIMIT = 1 << 31
 """A batch holds ids as int32."""

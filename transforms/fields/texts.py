@@ -7,8 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from lengthwise.dataset.schema import Encoding
-from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.dataset.format.schema import Encoding
+from lengthwise.dataset.format.vocabulary import Vocabulary
+from lengthwise.transforms.columns.ragged import Ops, Rows
 from lengthwise.transforms.fields.field import Composed, Field, ListField, SequenceField
 from lengthwise.transforms.fields.values import (
     STRINGS,
@@ -18,7 +19,6 @@ from lengthwise.transforms.fields.values import (
     utf8,
     wrong_type,
 )
-from lengthwise.transforms.ragged import Ops, Rows
 
 ITEM = b"\xff"
 """This byte precedes each item of an itemized field's list. No UTF-8 text contains it."""

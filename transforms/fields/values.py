@@ -14,7 +14,7 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns.arrays import Ints
 
 STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 FLOAT_LIMIT = float(np.finfo(np.float32).max)

@@ -1,4 +1,4 @@
-"""This module converts raw values by whole columns, and one by one only where that fails."""
+"""Converts raw values by whole columns, and one by one only where that fails."""
 
 import functools
 import math
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.dataset.stats import SAMPLES_PER_REASON, Drop, RecordStats
+from lengthwise.dataset.format.stats import SAMPLES_PER_REASON, Drop, RecordStats
 from lengthwise.transforms.fields.conversations import VERDICT
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.fields.values import STRINGS, Unusable, plain, require

@@ -1,4 +1,4 @@
-"""This module removes the padding from token ids that were saved with an `attention_mask`."""
+"""Removes the padding from token ids that were saved with an `attention_mask`."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""This module reads sources of any format as Arrow batches.
+"""Reads sources of any format as Arrow batches.
 
 for source in sources:
     surveys = [survey(source, i) for i in range(source.pieces)] if source.pieces > 1 else []
@@ -14,7 +14,6 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from lengthwise.transforms.catalog import FORMATS
 from lengthwise.transforms.fields.conversations import Setting
 from lengthwise.transforms.fields.field import Field, inputs_of
 from lengthwise.transforms.fields.texts import Text
@@ -24,6 +23,7 @@ from lengthwise.transforms.formats.content.pieces import Piece, Survey, whole
 from lengthwise.transforms.formats.files.sources import Source
 from lengthwise.transforms.formats.records import RawRecords, Records, coalesced
 from lengthwise.transforms.formats.tables import reader as tables
+from lengthwise.transforms.options.catalog import FORMATS
 
 
 class Reader(Protocol):

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lengthwise.dataset.stats import SAMPLES_PER_REASON, Drop, RecordStats
-from lengthwise.transforms.arrays import Ints
+from lengthwise.dataset.format.stats import SAMPLES_PER_REASON, Drop, RecordStats
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.fields.texts import ITEM
 from lengthwise.transforms.fields.values import STRINGS

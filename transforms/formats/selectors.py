@@ -1,4 +1,4 @@
-"""This module picks a value out of a record by its key, or by a path such as `a[0].b`."""
+"""Picks a value out of a record by its key, or by a path such as `a[0].b`."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -8,7 +8,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from lengthwise.transforms.catalog import FORMATS
 from lengthwise.transforms.fields.field import Field, inputs_of
 from lengthwise.transforms.fields.keep import Keep
 from lengthwise.transforms.fields.texts import Bytes, Text
@@ -19,6 +18,7 @@ from lengthwise.transforms.formats.content.pieces import Piece
 from lengthwise.transforms.formats.records import Fault, RawRecords, Records, as_dicts
 from lengthwise.transforms.formats.tables import reader as tables
 from lengthwise.transforms.formats.tables.headers import positions
+from lengthwise.transforms.options.catalog import FORMATS
 
 _WHOLE = Keep(name="record", path=selectors.WHOLE)
 _NO_OBJECT = Fault("wrong_type", "The record is not an object with keys.")

@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from lengthwise.transforms.spec import Spec, needs_tensorflow_text
-from lengthwise.transforms.tensors import empty_rows, tensorflow_text
+from lengthwise.transforms.columns.tensors import empty_rows, tensorflow_text
+from lengthwise.transforms.options.spec import Spec, needs_tensorflow_text
 
 
 def load_model(folder: str, spec: Spec) -> Any:

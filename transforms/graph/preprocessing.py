@@ -12,16 +12,16 @@ from typing import Any
 
 import tensorflow as tf
 
-from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.dataset.format.vocabulary import Vocabulary
+from lengthwise.transforms.columns.tensors import TENSORS, tensor_spec
 from lengthwise.transforms.fields.conversations import Chat
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.fields.numbers import Audio, Size
 from lengthwise.transforms.fields.tokenized import ready_inputs
-from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.rows.encoding import encoded
 from lengthwise.transforms.rows.examples import Shapes
 from lengthwise.transforms.rows.sequences import assembled
-from lengthwise.transforms.tensors import TENSORS, tensor_spec
+from lengthwise.transforms.tasks.recipe import Recipe
 from lengthwise.transforms.tokenizers.vocabularies import tokenizer_for
 
 BUCKET = "bucket"

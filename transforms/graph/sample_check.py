@@ -11,15 +11,15 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from lengthwise.dataset import storage
+from lengthwise.transforms.columns.tensors import to_array, to_tensor
 from lengthwise.transforms.fields.field import inputs_of
 from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.fields.tokenized import ids_input
 from lengthwise.transforms.formats.records import Records, joined
 from lengthwise.transforms.graph.apply import Graph
 from lengthwise.transforms.graph.preprocessing import graph_inputs
-from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.rows.tokenizing import Encoder
-from lengthwise.transforms.tensors import to_array, to_tensor
+from lengthwise.transforms.tasks.recipe import Recipe
 
 _ROWS, _SAMPLES = 8, 16
 _LARGEST_ROW = 1 << 20

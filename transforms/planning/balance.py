@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from lengthwise.dataset.plan import Balance
-from lengthwise.transforms.arrays import Ints
+from lengthwise.dataset.format.plan import Balance
+from lengthwise.transforms.columns.arrays import Ints
 
 CLASSES = 24
 USUAL_HOSTS = 8

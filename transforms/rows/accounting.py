@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from lengthwise.dataset.stats import SAMPLES_PER_REASON, Drop, ExampleLocation, RecordStats
-from lengthwise.transforms import lists
+from lengthwise.dataset.format.stats import SAMPLES_PER_REASON, Drop, ExampleLocation, RecordStats
+from lengthwise.transforms.columns import lists
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.rows import decoding
 from lengthwise.transforms.rows.examples import DROP_REASONS, Examples, Shapes, examples_of

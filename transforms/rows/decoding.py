@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from lengthwise.dataset.stats import UNDECODABLE, RecordStats
+from lengthwise.dataset.format.stats import UNDECODABLE, RecordStats
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.fields.numbers import Audio
 from lengthwise.transforms.formats.records import Records

@@ -6,13 +6,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from lengthwise.dataset.vocabulary import Vocabulary, WordSpaces
+from lengthwise.dataset.format.vocabulary import Vocabulary, WordSpaces
+from lengthwise.transforms.columns.ragged import Ops, Rows
+from lengthwise.transforms.columns.tensors import rows_of, take
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.fields.texts import FIRST_SPACED_WORD, ITEM
 from lengthwise.transforms.fields.tokenized import ids_input, is_tagged, word_lengths_input
-from lengthwise.transforms.ragged import Ops, Rows
-from lengthwise.transforms.recipe import Recipe
-from lengthwise.transforms.tensors import rows_of, take
+from lengthwise.transforms.tasks.recipe import Recipe
 
 Encode = Callable[[Sequence[Any]], list[Rows]]
 """Returns the ids of each column of texts, or of lists of tokens."""

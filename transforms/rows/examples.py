@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.dataset.stats import UNDECODABLE
-from lengthwise.transforms import lists
-from lengthwise.transforms.arrays import Ints
-from lengthwise.transforms.ragged import ARROW
-from lengthwise.transforms.recipe import Recipe
+from lengthwise.dataset.format.stats import UNDECODABLE
+from lengthwise.transforms.columns import lists
+from lengthwise.transforms.columns.arrays import Ints
+from lengthwise.transforms.columns.ragged import ARROW
 from lengthwise.transforms.rows.sequences import Lengths, assembled
+from lengthwise.transforms.tasks.recipe import Recipe
 
 DROP_REASONS = {
     "empty": "a sequence has no token",

@@ -11,17 +11,18 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.dataset.origins import Origins
-from lengthwise.dataset.schema import Feature, Schema
-from lengthwise.dataset.vocabulary import Vocabulary
-from lengthwise.transforms import lists, origins
-from lengthwise.transforms.arrays import Ints, id_dtype
+from lengthwise.dataset.format.origins import Origins
+from lengthwise.dataset.format.schema import Feature, Schema
+from lengthwise.dataset.format.vocabulary import Vocabulary
+from lengthwise.transforms.columns import lists
+from lengthwise.transforms.columns.arrays import Ints, id_dtype
 from lengthwise.transforms.fields.field import Field, ListField, SequenceField, owner_of
 from lengthwise.transforms.fields.keep import with_example_id
-from lengthwise.transforms.markers import start_of
+from lengthwise.transforms.fields.markers import start_of
+from lengthwise.transforms.options.planning import packs_whole, row_shape
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.planning import balance
-from lengthwise.transforms.planning.buckets.options import packs_whole, row_shape
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.rows import origins
 from lengthwise.transforms.tasks.task import Task
 
 

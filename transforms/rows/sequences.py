@@ -6,10 +6,10 @@ The job and the graph both run this code, each with its own `Ops`.
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from lengthwise.transforms.columns.ragged import Ops, Rows, Vector
 from lengthwise.transforms.fields.field import ListField
 from lengthwise.transforms.fields.tokenized import word_lengths_input
-from lengthwise.transforms.ragged import Ops, Rows, Vector
-from lengthwise.transforms.recipe import Recipe, SequenceRecipe
+from lengthwise.transforms.tasks.recipe import Recipe, SequenceRecipe
 
 
 class Lengths(NamedTuple):

@@ -14,18 +14,18 @@ import numpy as np
 import pyarrow as pa
 
 from lengthwise.dataset import storage
-from lengthwise.dataset.stats import Drop
-from lengthwise.dataset.vocabulary import Vocabulary
-from lengthwise.transforms import lists
-from lengthwise.transforms.arrays import Ints
-from lengthwise.transforms.catalog import traits_of
+from lengthwise.dataset.format.stats import Drop
+from lengthwise.dataset.format.vocabulary import Vocabulary
+from lengthwise.transforms.columns import lists
+from lengthwise.transforms.columns.arrays import Ints
+from lengthwise.transforms.columns.ragged import ARROW
 from lengthwise.transforms.fields.field import Field, inputs_of, texts_of
 from lengthwise.transforms.fields.tokenized import word_lengths_input
 from lengthwise.transforms.formats.records import Records
-from lengthwise.transforms.ragged import ARROW
-from lengthwise.transforms.recipe import Recipe
+from lengthwise.transforms.options.catalog import traits_of
 from lengthwise.transforms.rows.encoding import encoded
 from lengthwise.transforms.rows.examples import Draft, drafted
+from lengthwise.transforms.tasks.recipe import Recipe
 from lengthwise.transforms.tokenizers import chunks
 from lengthwise.transforms.tokenizers.tokenizer import GivenTokenizer
 from lengthwise.transforms.tokenizers.vocabularies import tokenizer_for

@@ -9,11 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.vocabulary import ASSETS
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.vocabulary import ASSETS
 from lengthwise.transforms.fields.kinds import stored_fields
 from lengthwise.transforms.fields.texts import Pair
-from lengthwise.transforms.spec import stored_spec
+from lengthwise.transforms.options.spec import stored_spec
 from lengthwise.transforms.tokenizers.detokenizer import Detokenizer
 from lengthwise.transforms.tokenizers.tokenizer import Tokenizer
 from lengthwise.transforms.tokenizers.vocabularies import tokenizer_for

@@ -3,14 +3,14 @@
 from functools import cached_property
 
 from lengthwise.dataset import storage
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.vocabulary import MODEL
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.vocabulary import MODEL
 from lengthwise.transforms.fields.kinds import stored_fields
 from lengthwise.transforms.graph.apply import Graph, load_model
 from lengthwise.transforms.graph.preprocessing import traced
-from lengthwise.transforms.recipe import Recipe
-from lengthwise.transforms.spec import stored_spec
+from lengthwise.transforms.options.spec import stored_spec
 from lengthwise.transforms.steps.step import Context
+from lengthwise.transforms.tasks.recipe import Recipe
 
 
 class Graphs:

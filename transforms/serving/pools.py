@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from lengthwise.dataset.arguments import BatchOptions
-from lengthwise.dataset.manifest import Manifest
-from lengthwise.transforms.arrays import Ints
-from lengthwise.transforms.planning.buckets.options import cap_of
+from lengthwise.dataset.format.manifest import Manifest
+from lengthwise.transforms.columns.arrays import Ints
+from lengthwise.transforms.options.planning import cap_of
+from lengthwise.transforms.options.spec import stored_spec
 from lengthwise.transforms.rows.examples import Examples
-from lengthwise.transforms.spec import stored_spec
 
 
 class StreamBucket(NamedTuple):

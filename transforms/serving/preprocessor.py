@@ -5,18 +5,18 @@ from typing import Any
 import tensorflow as tf
 
 from lengthwise.dataset.arguments import BatchOptions, OrderOptions
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.schema import Column
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.schema import Column
 from lengthwise.dataset.tf_data.columns import Columns, Parser, parse_columns
+from lengthwise.transforms.columns.tensors import tensor_spec
 from lengthwise.transforms.fields.field import inputs_of
 from lengthwise.transforms.fields.keep import with_example_id
 from lengthwise.transforms.fields.kinds import stored_fields
+from lengthwise.transforms.options.spec import stored_spec
 from lengthwise.transforms.serving.decoding import Decoder
 from lengthwise.transforms.serving.graphs import Graphs
 from lengthwise.transforms.serving.stream import stream_batches
 from lengthwise.transforms.serving.transform import Transform
-from lengthwise.transforms.spec import stored_spec
-from lengthwise.transforms.tensors import tensor_spec
 
 
 class DatasetPreprocessor(tf.Module):

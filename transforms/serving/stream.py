@@ -1,4 +1,4 @@
-"""This module reads raw files, applies the graph, and buckets and pads them, with no build."""
+"""Reads raw files, applies the graph, and buckets and pads them, with no build."""
 
 import itertools
 import logging
@@ -12,31 +12,32 @@ import tensorflow as tf
 
 from lengthwise.dataset.arguments import BatchOptions, OrderOptions
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.schema import TRAIN
+from lengthwise.dataset.format.stats import RecordStats
 from lengthwise.dataset.sampling.batch_layout import BatchLayout
-from lengthwise.dataset.schema import TRAIN
-from lengthwise.dataset.stats import RecordStats
 from lengthwise.dataset.tf_data import abandoned
 from lengthwise.dataset.tf_data.collate import PREFETCH_BATCHES, Batch, TensorCollator, shared_value
-from lengthwise.transforms import overlong, probing
+from lengthwise.transforms.checks import probing
+from lengthwise.transforms.checks.rejects import check_rejects, nothing_usable
+from lengthwise.transforms.columns.tensors import tensor_spec
 from lengthwise.transforms.fields.keep import EXAMPLE_ID, with_example_id
 from lengthwise.transforms.formats import reading
 from lengthwise.transforms.formats.content.pieces import Piece, whole
 from lengthwise.transforms.formats.files.sources import Source
-from lengthwise.transforms.origins import example_ids
-from lengthwise.transforms.planning.buckets.options import packs_whole
-from lengthwise.transforms.rejects import check_rejects, nothing_usable
+from lengthwise.transforms.options.planning import packs_whole
+from lengthwise.transforms.options.spec import finds_duplicates, holdouts_of
 from lengthwise.transforms.rows.accounting import Accountant
+from lengthwise.transforms.rows.origins import example_ids
 from lengthwise.transforms.rows.packing import packed, row_types
 from lengthwise.transforms.rows.tokenizing import encoder_of
 from lengthwise.transforms.serving.graphs import Graphs
 from lengthwise.transforms.serving.pools import ShufflePool, StreamBucket, StreamBuckets
 from lengthwise.transforms.serving.stream_input import sources_to_stream
-from lengthwise.transforms.spec import finds_duplicates, holdouts_of
 from lengthwise.transforms.steps import chain
 from lengthwise.transforms.steps.step import Context
-from lengthwise.transforms.tensors import tensor_spec
-from lengthwise.transforms.user_code import read_code
+from lengthwise.transforms.steps.user_code import read_code
+from lengthwise.transforms.tasks import overlong
 
 _log = logging.getLogger("lengthwise.dataset")
 

@@ -12,11 +12,11 @@ from pydantic import TypeAdapter
 
 from lengthwise.dataset import storage
 from lengthwise.dataset.errors import InputError, UnreachableError
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.schema import TRAIN
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.schema import TRAIN
 from lengthwise.transforms.formats.files.listing import find
 from lengthwise.transforms.formats.files.sources import Source, resolved, sources_of_splits
-from lengthwise.transforms.spec import Spec, Strings, anchored, holdouts_of
+from lengthwise.transforms.options.spec import Spec, Strings, anchored, holdouts_of
 
 _log = logging.getLogger("lengthwise.dataset")
 

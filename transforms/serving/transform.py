@@ -8,20 +8,20 @@ import numpy as np
 import tensorflow as tf
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
-from lengthwise.dataset.schema import EXAMPLE_MASK, Feature
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.schema import EXAMPLE_MASK, Feature
 from lengthwise.dataset.tf_data.columns import typed
+from lengthwise.transforms.columns.tensors import tensor_spec, to_tensor
 from lengthwise.transforms.fields.field import Field, inputs_of
+from lengthwise.transforms.fields.markers import markers_of
 from lengthwise.transforms.fields.texts import Join
 from lengthwise.transforms.fields.tokenized import ids_input
 from lengthwise.transforms.formats.reading import from_records
 from lengthwise.transforms.graph.preprocessing import why_not_in_graph
-from lengthwise.transforms.markers import markers_of
-from lengthwise.transforms.recipe import Recipe
 from lengthwise.transforms.rows.tokenizing import Encoder
 from lengthwise.transforms.serving.graphs import Graphs
 from lengthwise.transforms.steps import chain
-from lengthwise.transforms.tensors import tensor_spec, to_tensor
+from lengthwise.transforms.tasks.recipe import Recipe
 
 
 class Transform(tf.Module):

@@ -8,7 +8,7 @@ import pkgutil
 from collections.abc import Iterable, Iterator, Sequence
 from typing import cast
 
-from lengthwise.dataset.stats import RecordStats
+from lengthwise.dataset.format.stats import RecordStats
 from lengthwise.transforms.fields.field import Field, inputs_of
 from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.formats import reading, whole_records

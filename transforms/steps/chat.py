@@ -10,27 +10,27 @@ import orjson
 import pyarrow as pa
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.stats import RecordStats
+from lengthwise.dataset.format.stats import RecordStats
 from lengthwise.transforms.chat.byte_encoder import ByteEncoder, EncodedChat
 from lengthwise.transforms.chat.conversation import (
     Conversation,
     conversation_of,
     joined,
+    prompt_size,
     with_history,
 )
 from lengthwise.transforms.chat.encoder import ChatEncoder
-from lengthwise.transforms.chat.pairs import prompt_size
+from lengthwise.transforms.chat.sandbox import LimitError
 from lengthwise.transforms.chat.turns import Rendered
 from lengthwise.transforms.fields.conversations import Chat
 from lengthwise.transforms.fields.field import Field, inputs_of
 from lengthwise.transforms.fields.tokenized import ready_inputs
 from lengthwise.transforms.formats.files.extensions import format_of
 from lengthwise.transforms.formats.records import Fault, Records
-from lengthwise.transforms.sandbox import LimitError
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.steps.step import Context, Step
 from lengthwise.transforms.tasks.answers import REPEATED_CONTEXT, is_labelled
-from lengthwise.transforms.tokenizers.hub.model_tokenizer import ModelTokenizer
+from lengthwise.transforms.tokenizers.pretrained.model_tokenizer import ModelTokenizer
 
 _CHARACTERS_AT_ONCE = 4 << 20
 _COLUMNAR = ("parquet", "arrow")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lengthwise.dataset.removed import SHARES_A_PASSAGE
-from lengthwise.dataset.stats import CONTAMINATED, HITS, RecordStats
+from lengthwise.dataset.format.removed import SHARES_A_PASSAGE
+from lengthwise.dataset.format.stats import CONTAMINATED, HITS, RecordStats
 from lengthwise.transforms.cleaning.texts import texts_in
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.steps.step import Context, Step

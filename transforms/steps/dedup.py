@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from lengthwise.dataset.stats import (
+from lengthwise.dataset.format.stats import (
     DUPLICATE,
     NEAR_DUPLICATE,
     OTHER_VALUES,
     SAMPLES_PER_REASON,
     RecordStats,
 )
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.formats.records import Records
-from lengthwise.transforms.spec import finds_duplicates
+from lengthwise.transforms.options.spec import finds_duplicates
 from lengthwise.transforms.steps.step import Context, Step
 
 

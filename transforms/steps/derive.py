@@ -12,12 +12,12 @@ import jinja2.meta
 from jinja2 import nodes
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.stats import RecordStats
+from lengthwise.dataset.format.stats import RecordStats
+from lengthwise.transforms.chat.sandbox import BoundedSandbox, LimitError
 from lengthwise.transforms.formats import limits, selectors
 from lengthwise.transforms.formats.records import Fault, Records
 from lengthwise.transforms.formats.whole_records import spelling_of
-from lengthwise.transforms.sandbox import BoundedSandbox, LimitError
-from lengthwise.transforms.spec import Spec, unescaped
+from lengthwise.transforms.options.spec import Spec, unescaped
 from lengthwise.transforms.steps.step import Context, Step
 from lengthwise.transforms.steps.user_columns import (
     as_number,

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from lengthwise.transforms import lists
+from lengthwise.transforms.columns import lists
 from lengthwise.transforms.fields.field import Field, inputs_of
 from lengthwise.transforms.formats.records import Records
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms import user_code
 from lengthwise.transforms.formats.records import Records
+from lengthwise.transforms.steps import user_code
 from lengthwise.transforms.steps.step import Context, Step
 from lengthwise.transforms.steps.user_columns import rewritten
 from lengthwise.transforms.steps.watchdog import Stopped, Watchdog

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from lengthwise.dataset.schema import TRAIN
-from lengthwise.dataset.stats import RecordStats
+from lengthwise.dataset.format.schema import TRAIN
+from lengthwise.dataset.format.stats import RecordStats
 from lengthwise.transforms.fields.field import Field, inputs_of
 from lengthwise.transforms.fields.keep import Keep
 from lengthwise.transforms.formats.records import Records
-from lengthwise.transforms.spec import Spec, holdouts_of
+from lengthwise.transforms.options.spec import Spec, holdouts_of
 from lengthwise.transforms.steps.fingerprints import fingerprints, is_blank
 from lengthwise.transforms.steps.step import Context
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.catalog import traits_of
 from lengthwise.transforms.formats.records import Records
+from lengthwise.transforms.options.catalog import traits_of
 from lengthwise.transforms.steps import chain
 from lengthwise.transforms.steps.step import Context
 

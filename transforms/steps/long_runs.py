@@ -6,7 +6,7 @@ from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.steps.step import Context, Step
 from lengthwise.transforms.tokenizers import cuts
-from lengthwise.transforms.tokenizers.hub.cutting import cutter_of
+from lengthwise.transforms.tokenizers.pretrained.cutting import cutter_of
 
 
 class CheckLongRuns(Step):

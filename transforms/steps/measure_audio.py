@@ -12,7 +12,7 @@ from lengthwise.transforms.audio import clips
 from lengthwise.transforms.audio.clips import CLIP, THREADS, VALUE, BadSound, Clip
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.formats.records import Fault, Records
-from lengthwise.transforms.planning.buckets.options import MAX_LENGTH, cap_of
+from lengthwise.transforms.options.planning import MAX_LENGTH, cap_of
 from lengthwise.transforms.steps.step import Step
 from lengthwise.transforms.tasks.speech import SEVERAL_SUPERVISIONS
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lengthwise.transforms.chat.pairs import NO_PROMPT
+from lengthwise.transforms.chat.conversation import NO_PROMPT
 from lengthwise.transforms.fields.texts import Join
 from lengthwise.transforms.formats.records import Fault, Records
 from lengthwise.transforms.steps.step import Context, Step

@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.stats import RecordStats
+from lengthwise.dataset.format.stats import RecordStats
 from lengthwise.transforms.fields.field import inputs_of
 from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.formats.records import Records
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.steps.step import Context, Step
 
 _SPELT = "special_token"

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lengthwise.dataset.stats import RecordStats
-from lengthwise.dataset.vocabulary import Vocabulary
-from lengthwise.transforms.arrays import Ints
+from lengthwise.dataset.format.stats import RecordStats
+from lengthwise.dataset.format.vocabulary import Vocabulary
 from lengthwise.transforms.cleaning.passages import Passages
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.formats.records import Records
-from lengthwise.transforms.recipe import Recipe
-from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.user_code import UserCode
+from lengthwise.transforms.options.spec import Spec
+from lengthwise.transforms.steps.user_code import UserCode
+from lengthwise.transforms.tasks.recipe import Recipe
 
 if TYPE_CHECKING:
-    from lengthwise.transforms.tokenizers.hub.model_tokenizer import ModelTokenizer
+    from lengthwise.transforms.tokenizers.pretrained.model_tokenizer import ModelTokenizer
 
 
 class Duplicates(NamedTuple):
@@ -68,7 +68,7 @@ class Context:
     @property
     def model(self) -> "ModelTokenizer":
         """Returns the tokenizer of `--tokenizer-file`."""
-        from lengthwise.transforms.tokenizers.hub.model_tokenizer import model_tokenizer
+        from lengthwise.transforms.tokenizers.pretrained.model_tokenizer import model_tokenizer
 
         return model_tokenizer(self.spec, self.vocabularies[0], self.assets)
 

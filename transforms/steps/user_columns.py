@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.stats import RecordStats
+from lengthwise.dataset.format.stats import RecordStats
 from lengthwise.transforms.formats import limits
 from lengthwise.transforms.formats.records import Fault, Records
 from lengthwise.transforms.formats.whole_records import spelling_of

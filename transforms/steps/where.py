@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.stats import RecordStats
-from lengthwise.transforms import sql, user_code
+from lengthwise.dataset.format.stats import RecordStats
 from lengthwise.transforms.formats import selectors
 from lengthwise.transforms.formats.records import Records
 from lengthwise.transforms.formats.tables import cell_types
 from lengthwise.transforms.formats.tables.cell_types import TEXT
 from lengthwise.transforms.formats.whole_records import spelling_of
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
+from lengthwise.transforms.steps import sql, user_code
 from lengthwise.transforms.steps.step import Context, Step
 from lengthwise.transforms.steps.user_columns import check_presence, counting_presence, is_null
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.fields.field import inputs_of
 from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.formats.files.extensions import format_of

@@ -4,14 +4,14 @@ import datetime
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from lengthwise.dataset.vocabulary import Vocabulary
-from lengthwise.transforms.catalog import TOKENIZERS
+from lengthwise.dataset.format.vocabulary import Vocabulary
 from lengthwise.transforms.fields.conversations import Chat, Setting
 from lengthwise.transforms.fields.field import Field, inputs_of
 from lengthwise.transforms.fields.messages import MEDIA_KEYS
 from lengthwise.transforms.fields.texts import Join
-from lengthwise.transforms.planning.buckets.options import caps_of
-from lengthwise.transforms.spec import Spec, tokenizer_of, unescaped
+from lengthwise.transforms.options.catalog import TOKENIZERS
+from lengthwise.transforms.options.planning import caps_of
+from lengthwise.transforms.options.spec import Spec, tokenizer_of, unescaped
 from lengthwise.transforms.tasks.task import LABEL_NAMES, Task, needing
 
 REPEATED_CONTEXT = "repeated_context"

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.schema import EXAMPLE_MASK, TRAIN
-from lengthwise.transforms.catalog import TOKENIZERS
+from lengthwise.dataset.format.schema import EXAMPLE_MASK, TRAIN
 from lengthwise.transforms.fields.conversations import Chat, Setting
 from lengthwise.transforms.fields.field import (
     RESERVED_KEYS,
@@ -17,8 +16,9 @@ from lengthwise.transforms.fields.field import (
     inputs_of,
     inputs_with_words,
 )
-from lengthwise.transforms.planning.buckets.options import caps_of, row_shape
-from lengthwise.transforms.spec import RESERVED_TOKENS, Spec, holdouts_of
+from lengthwise.transforms.options.catalog import TOKENIZERS
+from lengthwise.transforms.options.planning import caps_of, row_shape
+from lengthwise.transforms.options.spec import RESERVED_TOKENS, Spec, holdouts_of
 from lengthwise.transforms.tasks.choice import TASKS, fields_of, task_of
 from lengthwise.transforms.tasks.task import Task
 

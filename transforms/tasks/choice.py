@@ -6,16 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.vocabulary import Vocabulary
-from lengthwise.transforms.catalog import TOKENIZERS
+from lengthwise.dataset.format.vocabulary import Vocabulary
 from lengthwise.transforms.fields.conversations import Chat, Turns
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.fields.keep import Keep
 from lengthwise.transforms.fields.kinds import KINDS
+from lengthwise.transforms.fields.markers import with_default_markers
 from lengthwise.transforms.fields.texts import Join, Pair, Text
-from lengthwise.transforms.markers import with_default_markers
-from lengthwise.transforms.overlong import with_default_overlong, with_model_length
-from lengthwise.transforms.spec import Spec, tokenizer_of
+from lengthwise.transforms.options.catalog import TOKENIZERS
+from lengthwise.transforms.options.spec import Spec, tokenizer_of
 from lengthwise.transforms.tasks.answers import SIDES, Conversation, Preference, PromptAndAnswer
 from lengthwise.transforms.tasks.labels import Classification, Regression, Tagging
 from lengthwise.transforms.tasks.language_models import (
@@ -23,6 +22,7 @@ from lengthwise.transforms.tasks.language_models import (
     MaskedLanguageModel,
     SpanCorruption,
 )
+from lengthwise.transforms.tasks.overlong import with_default_overlong, with_model_length
 from lengthwise.transforms.tasks.sequences import (
     Embedding,
     Sequences,

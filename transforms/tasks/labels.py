@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 
-from lengthwise.transforms.catalog import TOKENIZERS
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.fields.labels import Label, Tags
 from lengthwise.transforms.fields.texts import Text
-from lengthwise.transforms.spec import Spec, tokenizer_of
+from lengthwise.transforms.options.catalog import TOKENIZERS
+from lengthwise.transforms.options.spec import Spec, tokenizer_of
 from lengthwise.transforms.tasks.task import Task, needing
 
 

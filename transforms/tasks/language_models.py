@@ -1,11 +1,11 @@
 """These tasks have one sequence, and nothing to predict but the sequence itself."""
 
-from lengthwise.dataset.schema import MASKED_LANGUAGE_MODEL, SPAN_CORRUPTION
-from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.dataset.format.schema import MASKED_LANGUAGE_MODEL, SPAN_CORRUPTION
+from lengthwise.dataset.format.vocabulary import Vocabulary
+from lengthwise.transforms.fields.markers import marks_windows
 from lengthwise.transforms.fields.numbers import Ids
 from lengthwise.transforms.fields.texts import PlainText
-from lengthwise.transforms.markers import marks_windows
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.tasks.task import LABEL_NAMES, Task
 
 

@@ -4,17 +4,17 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from lengthwise.dataset.encoders import SCORE_NAMES, are_embedding_names
-from lengthwise.dataset.schema import (
+from lengthwise.dataset.format.encoders import SCORE_NAMES, are_embedding_names
+from lengthwise.dataset.format.schema import (
     EMBEDDING,
     SEQUENCE_TO_SEQUENCE,
 )
-from lengthwise.dataset.vocabulary import Vocabulary
-from lengthwise.transforms.catalog import TOKENIZERS
+from lengthwise.dataset.format.vocabulary import Vocabulary
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.fields.numbers import Ids, Vectors
 from lengthwise.transforms.fields.texts import Pair, PlainText, Text
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.catalog import TOKENIZERS
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.tasks.task import Task
 
 

@@ -7,8 +7,8 @@ from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.fields.conversations import Setting
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.fields.numbers import Audio, Size
-from lengthwise.transforms.planning.buckets.options import MAX_LENGTH
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.planning import MAX_LENGTH
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.tasks.task import Task, needing
 
 SETTINGS = ("offset", "start", "duration", "channel")

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.dataset.format.vocabulary import Vocabulary
 from lengthwise.transforms.fields.field import Field
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 
 LABEL_NAMES = ("label", "labels")
 """A kept field with one of these names is what a model learns to predict."""

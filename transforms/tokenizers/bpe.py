@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from lengthwise.transforms.markers import markers_of
+from lengthwise.transforms.fields.markers import markers_of
 from lengthwise.transforms.tokenizers import chunks, ranking
-from lengthwise.transforms.tokenizers.hub import learning, tables
-from lengthwise.transforms.tokenizers.hub.loading import TABLES
-from lengthwise.transforms.tokenizers.hub.model_tokenizer import ModelTokenizer
-from lengthwise.transforms.tokenizers.hub.ops import splitting
-from lengthwise.transforms.tokenizers.hub.rules import Rules, rules_of
-from lengthwise.transforms.tokenizers.hub.templates import with_markers
 from lengthwise.transforms.tokenizers.huggingface import ByDefinition
+from lengthwise.transforms.tokenizers.pretrained import learning, tables
+from lengthwise.transforms.tokenizers.pretrained.learning import with_markers
+from lengthwise.transforms.tokenizers.pretrained.loading import TABLES
+from lengthwise.transforms.tokenizers.pretrained.model_tokenizer import ModelTokenizer
+from lengthwise.transforms.tokenizers.pretrained.ops import splitting
+from lengthwise.transforms.tokenizers.pretrained.rules import Rules, rules_of
 from lengthwise.transforms.tokenizers.splitting import SplitText
 from lengthwise.transforms.tokenizers.tokenizer import ExtendedVocabulary
 

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lengthwise.transforms import lists
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns import lists
+from lengthwise.transforms.columns.arrays import Ints
 
 Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]

@@ -1,4 +1,4 @@
-"""Applies the Hugging Face tokenizer that `--tokenizer-file` names. `hub/` does the work."""
+"""Applies the Hugging Face tokenizer that `--tokenizer-file` names. `pretrained/` does the work."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,13 +7,13 @@ import pyarrow as pa
 import tensorflow as tf
 
 from lengthwise.dataset import storage
-from lengthwise.transforms.tensors import ragged
+from lengthwise.transforms.columns.tensors import ragged
 from lengthwise.transforms.tokenizers.detokenizer import Detokenizer
-from lengthwise.transforms.tokenizers.hub import loading, spelling
-from lengthwise.transforms.tokenizers.hub.loading import TABLES
-from lengthwise.transforms.tokenizers.hub.model_tokenizer import model_tokenizer
-from lengthwise.transforms.tokenizers.hub.ops import encoder, lookup, splitting
-from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained
+from lengthwise.transforms.tokenizers.pretrained import loading, spelling
+from lengthwise.transforms.tokenizers.pretrained.loading import TABLES
+from lengthwise.transforms.tokenizers.pretrained.model_tokenizer import model_tokenizer
+from lengthwise.transforms.tokenizers.pretrained.ops import encoder, lookup, splitting
+from lengthwise.transforms.tokenizers.pretrained.pretrained import Pretrained
 from lengthwise.transforms.tokenizers.splitting import offsets
 from lengthwise.transforms.tokenizers.tokenizer import GivenTokenizer, Tokenizer
 

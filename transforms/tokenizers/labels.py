@@ -8,7 +8,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.schema import IGNORED
+from lengthwise.dataset.format.schema import IGNORED
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.fields.labels import WHOLE_FLOAT, Label
 from lengthwise.transforms.tokenizers.chunks import Indexed

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 import numpy.typing as npt
 
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns.arrays import Ints
 
 _GAP, _MERGED = -1, -2
 """No symbol is between two words, or where one has become part of the symbol before it."""

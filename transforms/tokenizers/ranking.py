@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.dataset.format.vocabulary import Vocabulary
 
 
 def commonest(totals: pa.Table, limit: int | None) -> pa.Table:

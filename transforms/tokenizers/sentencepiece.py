@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from lengthwise.dataset import storage
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.vocabulary import Vocabulary
-from lengthwise.transforms.tensors import tensorflow_text, to_array, to_tensor
+from lengthwise.dataset.format.vocabulary import Vocabulary
+from lengthwise.transforms.columns.tensors import tensorflow_text, to_array, to_tensor
 from lengthwise.transforms.tokenizers import vocab_file
 from lengthwise.transforms.tokenizers.detokenizer import Detokenizer
 from lengthwise.transforms.tokenizers.splitting import rewrite

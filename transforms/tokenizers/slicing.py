@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from lengthwise.transforms.tensors import ragged
+from lengthwise.transforms.columns.tensors import ragged
 from lengthwise.transforms.tokenizers import cuts
 from lengthwise.transforms.tokenizers.splitting import Indexed, SplitText, offsets
 

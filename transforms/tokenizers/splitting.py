@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.tensors import ragged, take, tensorflow_text
+from lengthwise.transforms.columns.tensors import ragged, take, tensorflow_text
+from lengthwise.transforms.options.spec import Spec
 
 
 class SplitText(NamedTuple):

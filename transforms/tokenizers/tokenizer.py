@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from lengthwise.dataset import storage
-from lengthwise.dataset.vocabulary import ESCAPES, Vocabulary
-from lengthwise.transforms import lists
+from lengthwise.dataset.format.vocabulary import ESCAPES, Vocabulary
+from lengthwise.transforms.columns import lists
+from lengthwise.transforms.columns.tensors import to_array, to_tensor
 from lengthwise.transforms.fields.field import Field
-from lengthwise.transforms.spec import RESERVED_TOKENS, Spec
-from lengthwise.transforms.tensors import to_array, to_tensor
+from lengthwise.transforms.options.spec import RESERVED_TOKENS, Spec
 from lengthwise.transforms.tokenizers import chunks, ranking, vocab_file
 from lengthwise.transforms.tokenizers.detokenizer import Detokenizer
 from lengthwise.transforms.tokenizers.splitting import SplitText, rewrite
@@ -60,8 +60,8 @@ class ExtendedVocabulary(NamedTuple):
 class Tokenizer:
     """Turns text into ids. By default, the vocabulary is the most frequent whole words.
 
-    To add a tokenizer, subclass this in a module with the class's name in lower case, and list it
-    in `catalog.TOKENIZERS`. A word tokenizer needs only `split`, and is faster with `edges` and
+    To add a tokenizer, subclass this and list it in `catalog.TOKENIZERS`.
+    A word tokenizer needs only `split`, and is faster with `edges` and
     `rough`. One that learns subwords also overrides `candidates` and `extend_vocabulary`, and one
     that is given overrides `read`.
     """

@@ -5,8 +5,8 @@ import re
 from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.vocabulary import Vocabulary
-from lengthwise.transforms.spec import Spec
+from lengthwise.dataset.format.vocabulary import Vocabulary
+from lengthwise.transforms.options.spec import Spec
 
 _SPELLINGS = {
     "pad": ("<pad>", "[PAD]"),

@@ -1,13 +1,13 @@
 """These functions tell which vocabularies a build has, and find the tokenizer of each."""
 
-import importlib
+import pkgutil
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
-from lengthwise.dataset.vocabulary import Vocabulary
-from lengthwise.transforms.catalog import TOKENIZERS, traits_of
+from lengthwise.dataset.format.vocabulary import Vocabulary
 from lengthwise.transforms.fields.field import Field
-from lengthwise.transforms.spec import RESERVED_TOKENS, Spec, tokenizer_of
+from lengthwise.transforms.options.catalog import TOKENIZERS, traits_of
+from lengthwise.transforms.options.spec import RESERVED_TOKENS, Spec, tokenizer_of
 
 if TYPE_CHECKING:
     from lengthwise.transforms.tokenizers.tokenizer import Tokenizer
@@ -36,6 +36,5 @@ def is_uncut(vocabulary: Vocabulary, spec: Spec) -> bool:
 
 def tokenizer_for(vocabulary: Vocabulary, spec: Spec, fields: Sequence[Field] = ()) -> "Tokenizer":
     """Returns the vocabulary's tokenizer. Only labels and joins need `fields`."""
-    name = traits_of(vocabulary).module
-    module = importlib.import_module(f"{__package__}.{name.lower()}")
-    return cast("Tokenizer", getattr(module, name)(spec, vocabulary, fields))
+    kind = pkgutil.resolve_name(f"{__package__}.{traits_of(vocabulary).module}")
+    return cast("Tokenizer", kind(spec, vocabulary, fields))

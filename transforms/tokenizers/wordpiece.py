@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from lengthwise.dataset import storage
-from lengthwise.dataset.vocabulary import Vocabulary
+from lengthwise.dataset.format.vocabulary import Vocabulary
+from lengthwise.transforms.columns.tensors import tensorflow_text
 from lengthwise.transforms.fields.field import Field
-from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.tensors import tensorflow_text
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.tokenizers import chunks, cuts, ranking
 from lengthwise.transforms.tokenizers import wordpiece_learning as learning
 from lengthwise.transforms.tokenizers.detokenizer import Detokenizer

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lengthwise.transforms.arrays import Ints
-from lengthwise.transforms.spec import RESERVED_TOKENS, Spec
+from lengthwise.transforms.columns.arrays import Ints
+from lengthwise.transforms.options.spec import RESERVED_TOKENS, Spec
 from lengthwise.transforms.tokenizers import merges
 
 DEFAULT_SIZE = 32_000

@@ -27,7 +27,7 @@ def small(built):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("lengthwise.pipeline.stages.write.SHARD_BYTES", 1500)
         patch.setattr("lengthwise.pipeline.stages.write.BLOCK_BYTES", 200)
-        patch.setattr("lengthwise.pipeline.spill.CHUNK_BYTES", 200)
+        patch.setattr("lengthwise.pipeline.stages.spill.CHUNK_BYTES", 200)
         return numbered(
             built,
             sentences(151),

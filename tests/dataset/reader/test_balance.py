@@ -12,7 +12,7 @@ from support import lines, write_files
 
 from lengthwise.dataset import Loader, describe, load, mix
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import open_version
+from lengthwise.dataset.format.layout import open_version
 from lengthwise.pipeline import Spec, build, refresh
 from lengthwise.pipeline.inspection import verify
 

@@ -11,7 +11,7 @@ from support import inspect, lines, raw_records, sentences, write_files
 
 from lengthwise.dataset import DamagedError, load
 from lengthwise.pipeline import Spec, build, refresh
-from lengthwise.pipeline.publishing import history
+from lengthwise.pipeline.incremental import history
 
 
 @pytest.fixture

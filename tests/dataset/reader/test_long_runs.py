@@ -17,7 +17,6 @@ for step, _ in enumerate(corpus.batches(batch_size=64, epochs=181)):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_memory_does_not_grow_with_the_epochs(small):
     command = [sys.executable, "-P", "-c", EPOCHS, small.path]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

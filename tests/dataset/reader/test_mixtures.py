@@ -114,7 +114,7 @@ def test_a_cap_on_memory_keeps_the_released_order(case, monkeypatch):
     monkeypatch.chdir(FIXTURES)
     monkeypatch.setattr("lengthwise.dataset.sampling.memory.MIXTURE_BYTES", 20_000)
     monkeypatch.setattr("lengthwise.dataset.sampling.memory._WHOLE_CHUNKS", 0.01)
-    monkeypatch.setattr("lengthwise.dataset.ranges.AHEAD", 5)
+    monkeypatch.setattr("lengthwise.dataset.format.ranges.AHEAD", 5)
     changes = {int(step): weights for step, weights in case.get("changes", {}).items()}
     assert summary_of(Loader(case["path"], changes=changes, **case["batches"])) == case["gives"]
     if not changes:  # The graph of the other case takes long to make.

@@ -103,7 +103,6 @@ def test_the_same_global_batch_gives_the_same_steps(source, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_tf_data_goes_through_a_history_as_the_loader_does(source):
     rng, state = random.Random(1), None
     for stop in (rng.randint(5, 25), 10**6):

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from support import missing
 
-from lengthwise.transforms import probing
+from lengthwise.transforms.checks import probing
 from lengthwise.transforms.formats import limits, reading
 from lengthwise.transforms.formats.files import sources
 from lengthwise.transforms.formats.records import arrow_schema
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 
 
 @dataclass
@@ -98,5 +99,5 @@ def save(tmp_path_factory):
 def shared():
     folder = Path(__file__).resolve().parents[4] / "shared" / "data"
     if not folder.is_dir():
-        pytest.skip("the public corpora in ../shared/data are absent")
+        missing("the public corpora in ../shared/data are absent")
     return folder

@@ -8,7 +8,7 @@ from support import write_files
 
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.formats.files.sources import list_sources
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 
 CODE = "int twice(int n) {\n  return 2 * n;\n}\n"
 PROSE = "Dnes je hezky.\nZítra bude pršet; vezmi si deštník.\n"

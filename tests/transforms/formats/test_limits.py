@@ -15,10 +15,10 @@ CAPPED = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (768 << 20, 768 << 20))
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms import probing
+from lengthwise.transforms.checks import probing
 from lengthwise.transforms.formats import reading
 from lengthwise.transforms.formats.files import sources
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 
 for path in sys.argv[1:]:
     kind = "documents" if ".doc" in path else None

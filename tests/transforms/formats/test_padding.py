@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from lengthwise.transforms.checks.probing import probe_records
 from lengthwise.transforms.formats.reading import from_records
-from lengthwise.transforms.probing import probe_records
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 
 IDS = [[5, 9, 7], [9], [1, 2, 3, 4]]
 TAGS = [[1, 0, 2], [2], [0, 0, 1, 1]]

@@ -19,7 +19,7 @@ from support import write_files
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.fields.values import Unusable, spelt_list
 from lengthwise.transforms.formats.files.sources import list_sources
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.tokenizers.vocab_file import tokens_of
 
 

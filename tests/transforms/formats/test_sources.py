@@ -8,7 +8,7 @@ import pytest
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.formats.files import sources
 from lengthwise.transforms.formats.files.sources import list_sources
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 
 
 @pytest.fixture

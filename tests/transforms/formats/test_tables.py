@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.formats import reading
 from lengthwise.transforms.formats.files import sources
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.tasks.choice import fields_of
 
 CLEAN = 'text,label\n"a, b",NA\nnull,007\n'

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.formats import reading
 from lengthwise.transforms.formats.files.sources import list_sources
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.tasks.choice import fields_of
 
 TEXT = "Le café “est” bon\n\nsecond line here\n"

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from lengthwise.dataset.errors import InputError
+from lengthwise.transforms.checks.probing import probe_records
+from lengthwise.transforms.checks.rejects import likely_cause
 from lengthwise.transforms.fields.kinds import KINDS
 from lengthwise.transforms.formats.reading import from_records
-from lengthwise.transforms.probing import probe_records
-from lengthwise.transforms.rejects import likely_cause
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 
 # A str on the right is the reason for a reject.
 CASES = {

@@ -10,11 +10,10 @@ import numpy as np
 import pytest
 
 from lengthwise.transforms.planning.packing import assign, columns, grid, knapsack, solve
-from lengthwise.transforms.planning.packing.best_fit import best_fit
+from lengthwise.transforms.planning.packing.best_fit import best_fit, vector_fit
 from lengthwise.transforms.planning.packing.bounds import simple_bound
 from lengthwise.transforms.planning.packing.solver import problem_of
 from lengthwise.transforms.planning.packing.swaps import pack_by_swaps
-from lengthwise.transforms.planning.packing.vector_fit import vector_fit
 
 
 def every_row(lengths, limits, capacity, most):
@@ -162,7 +161,7 @@ def test_pairs_do_about_as_well_as_best_fit_or_better(median):
 
 
 def test_a_large_histogram_of_pairs_is_packed_scaled_down(monkeypatch):
-    monkeypatch.setattr("lengthwise.transforms.planning.packing.miniature._MAX_EXAMPLES", 5000)
+    monkeypatch.setattr("lengthwise.transforms.planning.packing.scaling._MAX_EXAMPLES", 5000)
     lengths, counts = histogram(pairs(1000, 10, 64))
     packing = solved(lengths, counts * 1_000_003, [64, 72])
     assert packing.rows < 1.01 * packing.lower_bound

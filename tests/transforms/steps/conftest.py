@@ -1,16 +1,16 @@
 import pytest
 from support import write_files
 
-from lengthwise.dataset.stats import RecordStats
+from lengthwise.dataset.format.stats import RecordStats
+from lengthwise.transforms.checks.probing import probe
 from lengthwise.transforms.formats.content.pieces import whole
 from lengthwise.transforms.formats.files.sources import list_sources
-from lengthwise.transforms.probing import probe
-from lengthwise.transforms.recipe import Recipe
-from lengthwise.transforms.spec import Spec, anchored
+from lengthwise.transforms.options.spec import Spec, anchored
 from lengthwise.transforms.steps import chain
 from lengthwise.transforms.steps.step import Context
+from lengthwise.transforms.steps.user_code import read_code
 from lengthwise.transforms.tasks import checks
-from lengthwise.transforms.user_code import read_code
+from lengthwise.transforms.tasks.recipe import Recipe
 
 
 @pytest.fixture

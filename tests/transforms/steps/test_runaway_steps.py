@@ -8,14 +8,14 @@ import pytest
 from support import lines, write_files
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms import sandbox
+from lengthwise.transforms.chat import sandbox
 from lengthwise.transforms.fields.texts import Text
 from lengthwise.transforms.formats import limits
 from lengthwise.transforms.formats.whole_records import from_dicts
-from lengthwise.transforms.recipe import Recipe
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.steps import chain, user_columns, watchdog
 from lengthwise.transforms.steps.step import Context
+from lengthwise.transforms.tasks.recipe import Recipe
 
 CODE = """
 def spin(record):

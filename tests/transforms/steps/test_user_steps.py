@@ -12,8 +12,8 @@ import pytest
 from support import lines
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.spec import Spec, anchored
-from lengthwise.transforms.user_code import digest_of, read_code
+from lengthwise.transforms.options.spec import Spec, anchored
+from lengthwise.transforms.steps.user_code import digest_of, read_code
 
 ROWS = [
     {"title": f"t{n}", "text": f"é {n} " * (1 + n % 3), "lang": "en" if n % 2 else "de", "score": s}

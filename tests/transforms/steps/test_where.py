@@ -8,14 +8,13 @@ import pytest
 from support import lines, stored, write_files
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms import sql
 from lengthwise.transforms.formats.content.pieces import whole
 from lengthwise.transforms.formats.files.sources import list_sources
-from lengthwise.transforms.recipe import Recipe
-from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.steps import chain
+from lengthwise.transforms.options.spec import Spec
+from lengthwise.transforms.steps import chain, sql
 from lengthwise.transforms.steps.step import Context
 from lengthwise.transforms.tasks.choice import fields_of
+from lengthwise.transforms.tasks.recipe import Recipe
 
 COLUMNS = {
     "text": ["a", "Bb", "12e3", "no", "dddd e", "007"],

@@ -8,7 +8,7 @@ from tokenizers import pre_tokenizers as pre
 from tokenizers.processors import TemplateProcessing
 
 from lengthwise.transforms.tokenizers import cuts, slicing
-from lengthwise.transforms.tokenizers.hub import patterns, pretrained
+from lengthwise.transforms.tokenizers.pretrained import patterns, pretrained
 
 MODELS = {
     "gpt2": "openai-community/gpt2",

@@ -12,8 +12,8 @@ from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.chat.byte_encoder import ByteEncoder
 from lengthwise.transforms.chat.template import ChatTemplate
 from lengthwise.transforms.chat.turns import Rendered
-from lengthwise.transforms.tokenizers.hub.giga_engine import gigatoken
-from lengthwise.transforms.tokenizers.hub.rules import rules_of
+from lengthwise.transforms.tokenizers.pretrained.giga_engine import gigatoken
+from lengthwise.transforms.tokenizers.pretrained.rules import rules_of
 
 
 def each(body, prompt="", start="", end=""):

@@ -6,7 +6,7 @@ import pytest
 from chats import encoder, examples, messages
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from lengthwise.transforms.tokenizers.hub import pretrained
+from lengthwise.transforms.tokenizers.pretrained import pretrained
 
 TURNS = (
     "{% for m in messages %}{{ m.role }}:{{ m.content }}<end>{% endfor %}"

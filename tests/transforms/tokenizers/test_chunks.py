@@ -9,14 +9,12 @@ import pytest
 import tensorflow as tf
 from tokenizers import pre_tokenizers
 
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.tokenizers import chunks
 from lengthwise.transforms.tokenizers.bpe import Bpe
-from lengthwise.transforms.tokenizers.chars import Chars
-from lengthwise.transforms.tokenizers.hub.characters import BYTE_LEVEL
-from lengthwise.transforms.tokenizers.whitespace import Whitespace
+from lengthwise.transforms.tokenizers.pretrained.characters import BYTE_LEVEL
 from lengthwise.transforms.tokenizers.wordpiece import WordPiece
-from lengthwise.transforms.tokenizers.words import Words
+from lengthwise.transforms.tokenizers.words import Chars, Whitespace, Words
 
 BITS = [
     *map(chr, range(128)),

@@ -7,7 +7,7 @@ from support import write_files
 from tokenizers import Tokenizer
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained, read
+from lengthwise.transforms.tokenizers.pretrained.pretrained import Pretrained, read
 
 TEXTS = [
     "It's gone",

@@ -5,10 +5,10 @@ import json
 import pytest
 from support import write_files
 
-from lengthwise.dataset.vocabulary import Vocabulary
-from lengthwise.transforms.spec import Spec
-from lengthwise.transforms.tokenizers.hub import disk_cache, loading, pretrained
-from lengthwise.transforms.tokenizers.hub.rules import rules_of
+from lengthwise.dataset.format.vocabulary import Vocabulary
+from lengthwise.transforms.options.spec import Spec
+from lengthwise.transforms.tokenizers.pretrained import disk_cache, loading, pretrained
+from lengthwise.transforms.tokenizers.pretrained.rules import rules_of
 
 ABOUT = {"name": "text", "fields": ["text"], "tokenizer": "huggingface", "escaped": True}
 LARGE = bytes(1 << 20)

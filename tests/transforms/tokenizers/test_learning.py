@@ -13,9 +13,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from lengthwise.pipeline.analyzers.counts import SCHEMA
 from lengthwise.transforms.tokenizers import merges
-from lengthwise.transforms.tokenizers.hub import learning
-from lengthwise.transforms.tokenizers.hub.ops import splitting
-from lengthwise.transforms.tokenizers.hub.rules import rules_of
+from lengthwise.transforms.tokenizers.pretrained import learning
+from lengthwise.transforms.tokenizers.pretrained.ops import splitting
+from lengthwise.transforms.tokenizers.pretrained.rules import rules_of
 
 
 def counted(texts):

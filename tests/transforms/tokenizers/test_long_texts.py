@@ -12,19 +12,17 @@ from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers
 
 from lengthwise.dataset.errors import InputError
 from lengthwise.transforms.formats.reading import from_records
-from lengthwise.transforms.recipe import Recipe
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.steps.long_runs import CheckLongRuns
 from lengthwise.transforms.steps.step import Context
 from lengthwise.transforms.tasks.choice import fields_of
+from lengthwise.transforms.tasks.recipe import Recipe
 from lengthwise.transforms.tokenizers import cuts
-from lengthwise.transforms.tokenizers.chars import Chars
-from lengthwise.transforms.tokenizers.hub import engines
-from lengthwise.transforms.tokenizers.hub.cutting import cutter_of
-from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained
-from lengthwise.transforms.tokenizers.whitespace import Whitespace
+from lengthwise.transforms.tokenizers.pretrained import engines
+from lengthwise.transforms.tokenizers.pretrained.cutting import cutter_of
+from lengthwise.transforms.tokenizers.pretrained.pretrained import Pretrained
 from lengthwise.transforms.tokenizers.wordpiece import WordPiece
-from lengthwise.transforms.tokenizers.words import Words
+from lengthwise.transforms.tokenizers.words import Chars, Whitespace, Words
 
 FRAGMENTS = [
     *" \t\n\0\xa0\u3000▁abcxAΣσé1٣.,:'=<!中文。\uff0cไ한🙂\u0301\u0338\u0958\u1100\u1161\u0600",
@@ -102,7 +100,6 @@ def test_slices_of_a_batch_have_the_words_of_the_whole(use_small_slices, kind, o
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_the_command_builds_a_long_record_and_refuses_a_long_run(model, lengthwise, tmp_path):
     file = model("llama2").files["tokenizer.json"]
     text = " ".join(random.Random(0).choices(["they've", "gone", "café", "中文"], k=350_000))

@@ -12,17 +12,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
-from lengthwise.transforms.tokenizers.hub import learning
-from lengthwise.transforms.tokenizers.hub.characters import BYTE_LEVEL
-from lengthwise.transforms.tokenizers.hub.engines import library
-from lengthwise.transforms.tokenizers.hub.giga_engine import gigatoken
-from lengthwise.transforms.tokenizers.hub.ops import lookup, normalizing, splitting
-from lengthwise.transforms.tokenizers.hub.ops.encoder import Encoder
-from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained
-from lengthwise.transforms.tokenizers.hub.rules import rules_of
-from lengthwise.transforms.tokenizers.hub.spelling import detokenizer_of
-from lengthwise.transforms.tokenizers.hub.tables import tables_file
-from lengthwise.transforms.tokenizers.hub.word_engine import by_berts_words, by_words
+from lengthwise.transforms.tokenizers.pretrained import learning
+from lengthwise.transforms.tokenizers.pretrained.characters import BYTE_LEVEL
+from lengthwise.transforms.tokenizers.pretrained.engines import library
+from lengthwise.transforms.tokenizers.pretrained.giga_engine import gigatoken
+from lengthwise.transforms.tokenizers.pretrained.ops import lookup, normalizing, splitting
+from lengthwise.transforms.tokenizers.pretrained.ops.encoder import Encoder
+from lengthwise.transforms.tokenizers.pretrained.pretrained import Pretrained
+from lengthwise.transforms.tokenizers.pretrained.rules import rules_of
+from lengthwise.transforms.tokenizers.pretrained.spelling import detokenizer_of
+from lengthwise.transforms.tokenizers.pretrained.tables import tables_file
+from lengthwise.transforms.tokenizers.pretrained.word_engine import by_berts_words, by_words
 
 NAMES = ["gpt2", "roberta", "smollm2", "llama3", "qwen", "prefix", "bert"]
 FRAGMENTS = [
@@ -235,7 +235,7 @@ def test_the_quick_engines_are_exact(model, name, special_tokens):
     assert found == expected(peer_of(pretrained, special_tokens), texts)
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gpt2", "smollm2", "llama3", "qwen", "llama2"])
 def test_gigatoken_is_exact_for_every_character(model, name):
     engine = gigatoken(model(name), rules_of(model(name)), False)

@@ -10,8 +10,8 @@ from support import write_files
 from tokenizers import Tokenizer
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained, read
-from lengthwise.transforms.tokenizers.hub.rules import UnsupportedError, rules_of
+from lengthwise.transforms.tokenizers.pretrained.pretrained import Pretrained, read
+from lengthwise.transforms.tokenizers.pretrained.rules import UnsupportedError, rules_of
 
 
 def markers(pretrained):
@@ -133,7 +133,7 @@ def test_merges_are_read_from_files_of_either_age(model, as_lines):
 
 def test_only_the_ops_need_tensorflow():
     script = (
-        "import sys; from lengthwise.transforms.tokenizers.hub import "
+        "import sys; from lengthwise.transforms.tokenizers.pretrained import "
         "learning, rules, tables; print('tensorflow' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-P", "-c", script], text=True) == "False\n"

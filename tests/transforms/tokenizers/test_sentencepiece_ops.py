@@ -10,11 +10,11 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 from tokenizers import pre_tokenizers as pre
 
 from lengthwise.transforms.rows.encoding import continued
-from lengthwise.transforms.tokenizers.hub.ops import encoder, lookup, normalizing, splitting
-from lengthwise.transforms.tokenizers.hub.pretrained import Pretrained
-from lengthwise.transforms.tokenizers.hub.rules import UnsupportedError, rules_of
-from lengthwise.transforms.tokenizers.hub.spelling import detokenizer_of
-from lengthwise.transforms.tokenizers.hub.tables import tables_file
+from lengthwise.transforms.tokenizers.pretrained.ops import encoder, lookup, normalizing, splitting
+from lengthwise.transforms.tokenizers.pretrained.pretrained import Pretrained
+from lengthwise.transforms.tokenizers.pretrained.rules import UnsupportedError, rules_of
+from lengthwise.transforms.tokenizers.pretrained.spelling import detokenizer_of
+from lengthwise.transforms.tokenizers.pretrained.tables import tables_file
 
 FRAGMENTS = [
     *"   \t\n\r\0\x04\x85\xa0\u2003\u200b\u3000\ufeff\ufffd▁▁abé.-=1½中ไ🙂\u0301\u0323\ufb01\uff21",

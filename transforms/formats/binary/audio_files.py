@@ -1,4 +1,4 @@
-"""This module makes each audio file one record, without opening it."""
+"""Makes each audio file one record, without opening it."""
 
 from collections.abc import Iterator, Sequence
 

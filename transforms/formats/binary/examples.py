@@ -1,4 +1,4 @@
-"""This module parses `tf.train.Example` and `SequenceExample` without importing TensorFlow."""
+"""Parses `tf.train.Example` and `SequenceExample` without importing TensorFlow."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""This module reads NumPy's `.npy` and `.npz` files, and never unpickles anything.
+"""Reads NumPy's `.npy` and `.npz` files, and never unpickles anything.
 
 An array of up to two dimensions is one sequence, and an array of three holds many. Each record also
 has `label`, which is its folder's name, and `name`, which is its array's. An `.npz` may instead

@@ -1,4 +1,4 @@
-"""This module reads TFRecord files of `tf.train.Example`s, and verifies every checksum."""
+"""Reads TFRecord files of `tf.train.Example`s, and verifies every checksum."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -8,7 +8,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.framing import FOOTER, HEADER, checksum
+from lengthwise.dataset.format.framing import FOOTER, HEADER, checksum
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.fields.keep import Keep
 from lengthwise.transforms.formats import limits, selectors

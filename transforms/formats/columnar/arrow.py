@@ -1,4 +1,4 @@
-"""This module reads Arrow's IPC files and streams, such as those that `datasets` saves."""
+"""Reads Arrow's IPC files and streams, such as those that `datasets` saves."""
 
 from collections.abc import Iterator, Sequence
 from typing import IO

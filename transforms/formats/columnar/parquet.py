@@ -1,4 +1,4 @@
-"""This module reads Parquet files, and only those columns of them that are asked for."""
+"""Reads Parquet files, and only those columns of them that are asked for."""
 
 import contextlib
 from bisect import bisect_left

@@ -1,4 +1,4 @@
-"""This module splits text into lines at LF or CRLF, or at CR in a file that has no LF."""
+"""Splits text into lines at LF or CRLF, or at CR in a file that has no LF."""
 
 import codecs
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from lengthwise.dataset.errors import InputError
+from lengthwise.transforms.columns.lists import spans
 from lengthwise.transforms.formats import limits
 from lengthwise.transforms.formats.content import magic, sniffing, streams
 from lengthwise.transforms.formats.content.pieces import Piece, count_lines
 from lengthwise.transforms.formats.records import RawRecords
-from lengthwise.transforms.lists import spans
 
 T = TypeVar("T")
 

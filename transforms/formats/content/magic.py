@@ -1,4 +1,4 @@
-"""This module refuses files that are plainly not text, which would be misread in silence."""
+"""Refuses files that are plainly not text, which would be misread in silence."""
 
 import codecs
 import re

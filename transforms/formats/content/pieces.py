@@ -1,4 +1,4 @@
-"""This module divides a source into pieces that can be read in parallel."""
+"""Divides a source into pieces that can be read in parallel."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""This module stops at a file that would be read as lines of text, but plainly has columns.
+"""Stops at a file that would be read as lines of text, but plainly has columns.
 
 Any extension that is not known means plain text, and corpora such as `eng.train` or `pairs.txt`
 would then lose their structure in silence.

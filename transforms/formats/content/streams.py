@@ -1,4 +1,4 @@
-"""This module gives a file's bytes one chunk at a time, decompressed and in UTF-8."""
+"""Gives a file's bytes one chunk at a time, decompressed and in UTF-8."""
 
 import codecs
 import contextlib

@@ -1,4 +1,4 @@
-"""This module reads the card of a Hugging Face dataset, which lists its configs and files."""
+"""Reads the card of a Hugging Face dataset, which lists its configs and files."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""This module decompresses joined and zero-padded streams, and never stops early in silence."""
+"""Decompresses joined and zero-padded streams, and never stops early in silence."""
 
 # No library's file object does both. `BZ2File` and `LZMAFile` take padding or a damaged second
 # stream for the end of the file. `ZstdFile` and Arrow refuse padding, `GzipFile` refuses the zlib

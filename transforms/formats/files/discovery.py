@@ -1,4 +1,4 @@
-"""This module turns the command's patterns into files to read, each with its split and format."""
+"""Turns the command's patterns into files to read, each with its split and format."""
 
 import os
 import posixpath
@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from lengthwise.dataset import storage
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.schema import TRAIN
+from lengthwise.dataset.format.schema import TRAIN
 from lengthwise.transforms.formats.files import cards, layouts, splits
 from lengthwise.transforms.formats.files.folders import formats_of
 from lengthwise.transforms.formats.files.listing import InputFile
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.spec import Spec
 
 Search = Callable[[str], list[InputFile]]
 """A search returns the files that a pattern names."""

@@ -1,8 +1,9 @@
-"""A file's name tells its format and its compression."""
+"""A file's name tells its format and its compression, and its first bytes may show a sound."""
 
 import re
+from typing import Any
 
-from lengthwise.transforms.catalog import FORMATS
+from lengthwise.transforms.options.catalog import FORMATS
 
 _CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd", "zstd": "zstd"}
 _BY_EXTENSION = {extension: name for name in FORMATS for extension in FORMATS[name].extensions}
@@ -32,3 +33,30 @@ def format_of(path: str) -> str:
 
 def _normalized(path: str) -> str:
     return (_SHARD.sub("", path) if "-of-" in path else path).lower()
+
+
+MISSING_AUDIO = '--audio needs soundfile and soxr, which `pip install ".[audio]"` installs.'
+
+_SOUNDS = "wav|flac|mp3|ogg|oga|opus"
+_SOUND_FILE = re.compile(rf"\.({_SOUNDS})$", re.IGNORECASE)
+_MEDIA_PATH = re.compile(
+    rf"[^\n]{{1,1000}}\.({_SOUNDS}|m4a|sph|mp4|mkv|webm|avi|mov)", re.IGNORECASE
+)
+_MAGIC = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3[\2-\4]", re.DOTALL)
+
+
+def is_sound_file(path: str) -> bool:
+    return bool(_SOUND_FILE.search(path))
+
+
+def is_media(value: Any) -> bool:
+    """Returns whether a column's value is a recording, or says where one is."""
+    if isinstance(value, dict):
+        return any(is_media(value.get(key)) for key in ("bytes", "path", "source", "sources"))
+    if isinstance(value, list):
+        return bool(value) and isinstance(value[0], dict) and is_media(value[0].get("source"))
+    if isinstance(value, bytes):
+        return bool(_MAGIC.match(value))
+    if not isinstance(value, str) or not _MEDIA_PATH.fullmatch(value):
+        return False
+    return "/" in value or value.count(" ") < 3  # A sentence can end with a file's name too.

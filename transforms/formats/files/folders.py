@@ -1,4 +1,4 @@
-"""This module decides whether a folder is a source tree or a corpus, and so how it is read."""
+"""Decides whether a folder is a source tree or a corpus, and so how it is read."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,15 +6,14 @@ from typing import Literal
 
 from lengthwise.dataset import storage
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.catalog import FORMATS
 from lengthwise.transforms.fields.texts import PlainText
 from lengthwise.transforms.formats.files.compression import decompressed
-from lengthwise.transforms.formats.files.extensions import extension_of, format_of
+from lengthwise.transforms.formats.files.extensions import extension_of, format_of, is_sound_file
 from lengthwise.transforms.formats.files.listing import InputFile
-from lengthwise.transforms.formats.files.media import is_sound_file
 from lengthwise.transforms.formats.files.roles import Role, has_records, roles_of
 from lengthwise.transforms.formats.files.splits import common_folder_length, is_named_train
-from lengthwise.transforms.spec import Spec
+from lengthwise.transforms.options.catalog import FORMATS
+from lengthwise.transforms.options.spec import Spec
 from lengthwise.transforms.tasks.choice import fields_of
 
 Kind = Literal["tree", "corpus", "mixed", "unclear"]

@@ -1,9 +1,9 @@
-"""This module finds the splits and the metadata in folders that `datasets` or TFDS has saved."""
+"""Finds the splits and the metadata in folders that `datasets` or TFDS has saved."""
 
 import re
 from collections.abc import Sequence
 
-from lengthwise.dataset.schema import TRAIN
+from lengthwise.dataset.format.schema import TRAIN
 from lengthwise.transforms.formats.files.listing import InputFile
 
 _INFO, _SAVED, _SAVED_SPLITS = "dataset_info.json", "state.json", "dataset_dict.json"

@@ -1,4 +1,4 @@
-"""This module lists the files that a path, a folder or a glob names."""
+"""Lists the files that a path, a folder or a glob names."""
 
 # It walks the folders itself, because `glob` and fsspec both take a real folder such as `in[1]` for
 # a pattern, and neither can be kept out of the output or of clutter. Besides, `glob` goes round

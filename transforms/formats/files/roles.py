@@ -1,4 +1,4 @@
-"""This module tells what each file of a folder is for: data, source code, a README and so on."""
+"""Tells what each file of a folder is for: data, source code, a README and so on."""
 
 import re
 from collections import defaultdict

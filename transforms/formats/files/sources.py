@@ -1,21 +1,25 @@
-"""This module lists the input as sources, each with its files, its split and its format."""
+"""Lists the input as sources, each with its files, its split and its format.
+
+A refresh compares today's sources with the stored ones, which have no commit. So the commits are
+taken out before that comparison, travel with the run, and are put back before a file is read.
+"""
 
 import codecs
 import hashlib
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from lengthwise.dataset import storage
+from lengthwise.dataset import hub_repos, storage
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.schema import TRAIN
-from lengthwise.transforms.catalog import FORMATS
+from lengthwise.dataset.format.schema import TRAIN
 from lengthwise.transforms.formats.files import splits
 from lengthwise.transforms.formats.files.discovery import Discovered, Search, count_kinds, discover
 from lengthwise.transforms.formats.files.listing import InputFile, find
-from lengthwise.transforms.spec import Spec, holdouts_of
+from lengthwise.transforms.options.catalog import FORMATS
+from lengthwise.transforms.options.spec import Spec, holdouts_of
 
 PIECE_BYTES = 8 << 20
 """Manifests count ranges of a file in pieces, so this is a part of the format."""
@@ -270,3 +274,24 @@ def _cuts_at_line_feeds(encoding: str | None) -> bool:
     if encoding is None:
         return True
     return "\n".encode(encoding) == b"\n" and not encoding.startswith(("iso2022", "utf-7", "hz"))
+
+
+def commits_of(sources: Sequence[Source]) -> dict[str, str]:
+    """Returns the commit that each repository was listed at."""
+    files = (file for source in sources for file in source.files)
+    return {hub_repos.root_of(file.path): file.commit for file in files if file.commit}
+
+
+def without_commits(sources: Sequence[Source]) -> Sequence[Source]:
+    return with_commits(sources, dict.fromkeys(commits_of(sources)))
+
+
+def with_commits(sources: Sequence[Source], commits: Mapping[str, str | None]) -> Sequence[Source]:
+    def pinned(file: InputFile) -> InputFile:
+        if not hub_repos.is_on_hub(file.path):
+            return file
+        return file._replace(commit=commits[hub_repos.root_of(file.path)])
+
+    if not commits:
+        return sources
+    return [source._replace(files=tuple(map(pinned, source.files))) for source in sources]

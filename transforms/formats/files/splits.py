@@ -1,4 +1,4 @@
-"""This module finds a file's split in a path such as `wiki.valid.raw` or `dev/a.txt`."""
+"""Finds a file's split in a path such as `wiki.valid.raw` or `dev/a.txt`."""
 
 import functools
 import posixpath
@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.schema import TRAIN
+from lengthwise.dataset.format.schema import TRAIN
 from lengthwise.transforms.formats.files.extensions import format_of
 
 _OTHERS = "test testa testb dev devel devtest val valid validation eval evaluation heldout"

@@ -1,4 +1,4 @@
-"""This module reads JSON Lines, which has a value on each line, and `.json` files of arrays."""
+"""Reads JSON Lines, which has a value on each line, and `.json` files of arrays."""
 
 import io
 import json
@@ -28,8 +28,8 @@ from lengthwise.transforms.formats.content.pieces import (
 from lengthwise.transforms.formats.files.extensions import extension_of
 from lengthwise.transforms.formats.files.sources import Dialect, Source
 from lengthwise.transforms.formats.json import column_layout, streaming
+from lengthwise.transforms.formats.json.column_layout import named
 from lengthwise.transforms.formats.json.nesting import records_in
-from lengthwise.transforms.formats.json.pandas_layouts import named
 from lengthwise.transforms.formats.records import Fault, Gatherer, RawRecords
 
 survey = survey_lines

@@ -1,4 +1,4 @@
-"""This module reads a JSON array, or values that are spread over lines, one record at a time."""
+"""Reads a JSON array, or values that are spread over lines, one record at a time."""
 
 # Python's decoder parses each value, and this module only moves a window over the file. ijson gives
 # no line numbers, stops the whole file at one NaN, huge integer or invalid byte, and silently turns

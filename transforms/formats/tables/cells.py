@@ -1,4 +1,4 @@
-"""This module splits whole records of a table into cells with NumPy."""
+"""Splits whole records of a table into cells with NumPy."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns.arrays import Ints
+from lengthwise.transforms.columns.lists import spans
 from lengthwise.transforms.formats.records import Fault, RawRecords
 from lengthwise.transforms.formats.tables.quoting import Header, Quotes
-from lengthwise.transforms.lists import spans
 
 _BAD_QUOTE = Fault("bad_quote", "A quoted cell goes on after its closing quote.")
 _ESCAPED = Fault("bad_quote", "A quote has a backslash before it, so give --backslash-escapes.")

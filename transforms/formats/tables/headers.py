@@ -1,4 +1,4 @@
-"""This module finds a table's delimiter and the names of its columns in its first lines."""
+"""Finds a table's delimiter and the names of its columns in its first lines."""
 
 import io
 import re

@@ -1,4 +1,4 @@
-"""This module finds a table's quoted cells, inside which delimiters and line ends are text."""
+"""Finds a table's quoted cells, inside which delimiters and line ends are text."""
 
 # No library can take the place of this module and `cells`. Arrow's CSV reader counts rows and not
 # lines, accepts `"a" b`, lets an unclosed quote swallow the rest of a file, and cannot skip a bad
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns.arrays import Ints
 
 QUOTE = ord('"')
 TSV_CELL_BYTES = 1 << 20

@@ -1,4 +1,4 @@
-"""This module reads CSV and TSV. Every cell stays text as it was typed: no type is inferred."""
+"""Reads CSV and TSV. Every cell stays text as it was typed: no type is inferred."""
 
 import codecs
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from itertools import accumulate, chain, groupby, islice
 import numpy as np
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.fields.field import Field
 from lengthwise.transforms.formats import limits
 from lengthwise.transforms.formats.content import lines, streams

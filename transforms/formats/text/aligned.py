@@ -1,4 +1,4 @@
-"""This module reads line-aligned files, in which line N of each file is a column of record N."""
+"""Reads line-aligned files, in which line N of each file is a column of record N."""
 
 import codecs
 from collections.abc import Iterator, Sequence

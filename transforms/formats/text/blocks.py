@@ -1,4 +1,4 @@
-"""This module reads a vector from each line of numbers, and a blank line ends a sequence."""
+"""Reads a vector from each line of numbers, and a blank line ends a sequence."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""This module reads CoNLL, which has a line for each token and a blank line after a sentence."""
+"""Reads CoNLL, which has a line for each token and a blank line after a sentence."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""This module reads each file as one record, with `text` and its folder's name as `label`."""
+"""Reads each file as one record, with `text` and its folder's name as `label`."""
 
 import codecs
 import os

@@ -1,4 +1,4 @@
-"""This module reads plain text, in which each line is a record."""
+"""Reads plain text, in which each line is a record."""
 
 from collections.abc import Iterator, Sequence
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lengthwise.transforms.arrays import Floats, Ints, dot, thin
+from lengthwise.transforms.columns.arrays import Floats, Ints, dot, thin
 from lengthwise.transforms.planning.buckets.lattice import Lattice, Savings, accumulate
 
 

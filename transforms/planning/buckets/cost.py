@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lengthwise.dataset.plan import batch_size_for
-from lengthwise.transforms.arrays import Ints, round_up
-from lengthwise.transforms.planning.buckets.options import PlanOptions
+from lengthwise.dataset.format.plan import batch_size_for
+from lengthwise.transforms.columns.arrays import Ints, round_up
+from lengthwise.transforms.options.planning import PlanOptions
 from lengthwise.transforms.planning.buckets.rates import Rate
 
 

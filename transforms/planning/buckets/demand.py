@@ -7,10 +7,9 @@ from typing import Self
 import numpy as np
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.arrays import INT_LIMIT, Ints, dot, round_up, runs
-from lengthwise.transforms.planning.buckets.grid import coarsen
-from lengthwise.transforms.planning.buckets.histogram import Histogram
-from lengthwise.transforms.planning.buckets.options import PlanOptions, caps_of
+from lengthwise.transforms.columns.arrays import INT_LIMIT, Ints, dot, round_up, runs
+from lengthwise.transforms.options.planning import PlanOptions, caps_of
+from lengthwise.transforms.planning.buckets.histogram import Histogram, coarsen
 
 
 @dataclass(frozen=True)

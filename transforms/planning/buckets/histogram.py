@@ -10,11 +10,34 @@ import numpy as np
 
 from lengthwise.dataset import storage
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.layout import Version
-from lengthwise.transforms.arrays import INT_LIMIT, Ints, runs
-from lengthwise.transforms.planning.buckets.grid import coarsen
-from lengthwise.transforms.planning.buckets.options import MAX_LENGTH, PlanOptions, caps_of
-from lengthwise.transforms.planning.buckets.sheet import Sheet
+from lengthwise.dataset.format.layout import Version
+from lengthwise.transforms.columns.arrays import INT_LIMIT, Ints, round_up, runs
+from lengthwise.transforms.options.planning import (
+    MAX_LENGTH,
+    PlanOptions,
+    cap_of,
+    caps_of,
+    pack_lengths,
+)
+from lengthwise.transforms.planning.buckets.csv_table import Sheet
+
+EXACT_UP_TO = 1024
+STEPS_PER_OCTAVE = 64
+
+
+def coarsen(lengths: Ints, options: PlanOptions) -> Ints:
+    """Rounds each length up to the upper edge of its cell.
+
+    The cap and every length that a bucket can have are edges, so all the examples of a cell are
+    treated alike.
+    """
+    if lengths.max(initial=0) <= EXACT_UP_TO:
+        return lengths
+    octave = np.arange(STEPS_PER_OCTAVE, 2 * STEPS_PER_OCTAVE) * (EXACT_UP_TO // STEPS_PER_OCTAVE)
+    steps = np.outer(2 ** np.arange(21), octave).ravel()
+    fixed = np.array([*options.boundaries, *pack_lengths(options), cap_of(options) or 0])
+    edges = np.union1d(round_up(steps, options.multiple_of), fixed)
+    return np.where(lengths <= EXACT_UP_TO, lengths, edges[np.searchsorted(edges, lengths)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lengthwise.transforms.arrays import Ints, dot, runs, thin
+from lengthwise.transforms.columns.arrays import Ints, dot, runs, thin
 from lengthwise.transforms.planning.buckets import monge, quadratic
 from lengthwise.transforms.planning.buckets.cost import Cost
 from lengthwise.transforms.planning.buckets.demand import Demand

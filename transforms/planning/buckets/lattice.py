@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from lengthwise.transforms.arrays import Floats, Ints, thin
+from lengthwise.transforms.columns.arrays import Floats, Ints, thin
 
 
 def accumulate(values: NDArray[Any]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.planning.buckets import search
 from lengthwise.transforms.planning.buckets.bound import lower_bound
 from lengthwise.transforms.planning.buckets.cost import Cost

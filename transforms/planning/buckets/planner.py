@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from lengthwise.dataset.plan import Balance, Packed, Plan
-from lengthwise.transforms.arrays import Ints
+from lengthwise.dataset.format.plan import Balance, Outcome, Packed, Plan
+from lengthwise.dataset.format.stored import Frozen
+from lengthwise.transforms.columns.arrays import Ints
+from lengthwise.transforms.options.planning import PlanOptions, packs_whole, row_shape
 from lengthwise.transforms.planning import balance
 from lengthwise.transforms.planning.buckets.cost import Cost
-from lengthwise.transforms.planning.buckets.curve import Curve, Point
 from lengthwise.transforms.planning.buckets.demand import Demand
 from lengthwise.transforms.planning.buckets.histogram import Histogram
-from lengthwise.transforms.planning.buckets.options import PlanOptions, packs_whole, row_shape
 from lengthwise.transforms.planning.buckets.problem import BucketProblem
 from lengthwise.transforms.planning.buckets.rates import rate_for
 
@@ -17,6 +17,22 @@ _SAMPLED_EXAMPLES = 1_000_000
 
 KeptClasses = tuple[tuple[int, ...], float]
 """These limits of `--balance` stay, unless new ones save more than this share of the time."""
+
+
+class Point(Outcome):
+    """Holds the planner's result with at most `buckets` shapes, and that of each rule."""
+
+    buckets: int
+    rules: dict[str, Outcome]
+
+
+class Curve(Frozen):
+    """Holds the cost for each number of shapes, from one upwards."""
+
+    points: tuple[Point, ...]
+    exact: bool
+    """If this is false, a quicker search found the points. They are attainable, if not optimal."""
+    no_padding_cost: int | float
 
 
 class Planner:

@@ -6,13 +6,12 @@ from typing import Protocol
 
 import numpy as np
 
-from lengthwise.dataset.plan import Outcome, Plan
-from lengthwise.transforms.arrays import Ints, dot, round_up
+from lengthwise.dataset.format.plan import Outcome, Plan
+from lengthwise.transforms.columns.arrays import Ints, dot, round_up
 from lengthwise.transforms.planning.buckets import rules
 from lengthwise.transforms.planning.buckets.cost import Cost
 from lengthwise.transforms.planning.buckets.demand import Demand
-from lengthwise.transforms.planning.buckets.grid import coarsen
-from lengthwise.transforms.planning.buckets.histogram import Histogram
+from lengthwise.transforms.planning.buckets.histogram import Histogram, coarsen
 from lengthwise.transforms.planning.buckets.ladder import Ladder
 from lengthwise.transforms.planning.buckets.pairs import MAX_BUCKETS, Pairs
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.arrays import INT_LIMIT, Ints
+from lengthwise.transforms.columns.arrays import INT_LIMIT, Ints
 
 MAX_WORK = 2**33
 """This limits lengths² × buckets. It allows 32,768 lengths for 8 buckets or fewer."""

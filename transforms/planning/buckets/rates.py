@@ -8,9 +8,9 @@ import numpy as np
 
 from lengthwise.dataset import storage
 from lengthwise.dataset.errors import InputError
-from lengthwise.transforms.arrays import Ints
-from lengthwise.transforms.planning.buckets.options import MAX_LENGTH, PlanOptions
-from lengthwise.transforms.planning.buckets.sheet import Sheet
+from lengthwise.transforms.columns.arrays import Ints
+from lengthwise.transforms.options.planning import MAX_LENGTH, PlanOptions
+from lengthwise.transforms.planning.buckets.csv_table import Sheet
 
 
 class Rate:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lengthwise.transforms.arrays import INT_LIMIT, Ints, dot, round_up
+from lengthwise.transforms.columns.arrays import INT_LIMIT, Ints, dot, round_up
 
 
 def one_bucket(lengths: Ints, counts: Ints, buckets: int) -> Ints:

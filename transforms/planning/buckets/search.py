@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lengthwise.transforms.arrays import Ints, dot
+from lengthwise.transforms.columns.arrays import Ints, dot
 from lengthwise.transforms.planning.buckets.lattice import Lattice, Savings
 
 GRID = 32

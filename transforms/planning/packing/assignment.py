@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.planning.packing.problem import ranges, splits_of
 from lengthwise.transforms.planning.packing.solver import SHARD, solve
 

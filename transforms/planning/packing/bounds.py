@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.planning.packing.problem import Problem
 
 

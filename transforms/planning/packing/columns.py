@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.planning.packing import knapsack
 from lengthwise.transforms.planning.packing.best_fit import best_fit
 from lengthwise.transforms.planning.packing.bounds import priced_bound

@@ -7,7 +7,7 @@ import heapq
 
 import numpy as np
 
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.planning.packing.problem import Patterns, Problem, splits_of
 
 _MAX_TRADES, _MAX_FAILURES_IN_A_ROW = 3000, 6

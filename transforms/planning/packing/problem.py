@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns.arrays import Ints
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.planning.packing.problem import Patterns, Problem
 
 PRICE_OF_A_ROW = 2**36

@@ -5,15 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.planning.packing import columns, grid
-from lengthwise.transforms.planning.packing.best_fit import best_fit
+from lengthwise.transforms.planning.packing.best_fit import best_fit, vector_fit
 from lengthwise.transforms.planning.packing.bounds import simple_bound
 from lengthwise.transforms.planning.packing.crowding import reduce_crowding
-from lengthwise.transforms.planning.packing.places import fill_rows
+from lengthwise.transforms.planning.packing.filling import fill_rows
 from lengthwise.transforms.planning.packing.problem import Patterns, Problem, fewest
 from lengthwise.transforms.planning.packing.swaps import pack_by_swaps
-from lengthwise.transforms.planning.packing.vector_fit import vector_fit
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from lengthwise.transforms.arrays import Ints
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.planning.packing.bounds import simple_bound
-from lengthwise.transforms.planning.packing.miniature import scaled_down
 from lengthwise.transforms.planning.packing.problem import Patterns, Problem, splits_of
+from lengthwise.transforms.planning.packing.scaling import scaled_down
 
 _PAIRS = 256
 """At least this many pairs of rows are tried in a round."""

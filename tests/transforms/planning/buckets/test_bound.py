@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import optimize, sparse
 
+from lengthwise.transforms.options.planning import PlanOptions
 from lengthwise.transforms.planning.buckets import bound
 from lengthwise.transforms.planning.buckets.histogram import Histogram
 from lengthwise.transforms.planning.buckets.lattice import Lattice
-from lengthwise.transforms.planning.buckets.options import PlanOptions
 from lengthwise.transforms.planning.buckets.planner import Planner
 
 

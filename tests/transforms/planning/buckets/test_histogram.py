@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from lengthwise.dataset.errors import InputError
+from lengthwise.transforms.options.planning import PlanOptions
 from lengthwise.transforms.planning.buckets.histogram import Histogram
-from lengthwise.transforms.planning.buckets.options import PlanOptions
 
 
 def rows(histogram):

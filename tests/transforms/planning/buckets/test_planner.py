@@ -14,13 +14,13 @@ from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from lengthwise.dataset.errors import InputError
-from lengthwise.dataset.plan import Plan, batch_size_for
+from lengthwise.dataset.format.plan import Plan, batch_size_for
+from lengthwise.transforms.options.planning import PlanOptions, cap_of
 from lengthwise.transforms.planning.buckets.histogram import Histogram
-from lengthwise.transforms.planning.buckets.options import PlanOptions, cap_of
 from lengthwise.transforms.planning.buckets.planner import Planner
 
 HISTOGRAMS = Path(__file__).resolve().parents[5] / "shared" / "data" / "histograms"
-needs_shared = pytest.mark.skipif(not HISTOGRAMS.is_dir(), reason="../shared is absent")
+needs_shared = pytest.mark.usefixtures("shared_data")
 
 
 def seeded(examples):

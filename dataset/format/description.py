@@ -1,0 +1,90 @@
+"""Describes a version of a dataset as plain data that can be dumped as JSON."""
+
+import os
+from typing import Any
+
+from lengthwise.dataset import storage
+from lengthwise.dataset.format import layout
+from lengthwise.dataset.format.layout import Version
+from lengthwise.dataset.format.stats import OTHER_VALUES
+from lengthwise.dataset.format.vocabulary import ASSETS
+
+
+def describe(path: str | os.PathLike[str], version: int | None = None) -> dict[str, Any]:
+    """Returns what `lengthwise inspect --json` prints for a version, by default the latest."""
+    return describe_version(layout.open_version(os.fspath(path), version))
+
+
+def describe_version(version: Version) -> dict[str, Any]:
+    manifest = version.manifest
+    return {
+        "format_version": manifest.format_version,
+        "version": manifest.version,
+        "path": version.path,
+        "created": manifest.created.isoformat(timespec="seconds"),
+        "report": storage.join(version.path, layout.REPORT),
+        "splits": {split: _describe_split(version, split) for split in manifest.splits},
+        "vocabularies": {
+            field: {
+                "size": vocabulary.size,
+                "distinct": vocabulary.distinct,
+                "pad_id": vocabulary.pad,
+                "unk_id": vocabulary.unk,
+                "bos_id": vocabulary.bos,
+                "eos_id": vocabulary.eos,
+                "file": storage.join(version.path, vocabulary.file),
+                "tokenizer_file": storage.join(version.path, ASSETS, vocabulary.assets[0])
+                if vocabulary.assets
+                else None,
+                "counts": list(map(version.locate, vocabulary.counts)),
+            }
+            for vocabulary in manifest.vocabularies
+            for field in vocabulary.fields
+        },
+        "plan": manifest.plan.model_dump(mode="json"),
+        "most_per_row": version.schema.max_segments or 1,
+        "token_types": version.schema.token_types,
+        "task": version.schema.task,
+        "schema": version.schema.model_dump(mode="json"),
+        "spec": manifest.options,
+        "drift": manifest.drift and manifest.drift.model_dump(mode="json"),
+    }
+
+
+def _describe_split(version: Version, split: str) -> dict[str, Any]:
+    manifest = version.manifest
+    stats, buckets = manifest.stats(split), manifest.buckets(split)
+    return {
+        "read": stats.read,
+        "examples": sum(bucket.examples for bucket in buckets),
+        "rows": sum(bucket.rows for bucket in buckets),
+        "dropped": stats.dropped,
+        "added": stats.added,
+        "truncated": stats.truncated,
+        "input_tokens": stats.input_tokens,
+        "lost_tokens": stats.lost_tokens,
+        "real_tokens": sum(bucket.real_tokens for bucket in buckets),
+        "padded_tokens": sum(bucket.padded_tokens for bucket in buckets),
+        "unknown_tokens": stats.unknown,
+        "buckets": [
+            {
+                "shape": bucket.shape,
+                "examples": bucket.examples,
+                "rows": bucket.rows,
+                "files": list(map(version.locate, bucket.shards)),
+            }
+            for bucket in buckets
+        ],
+        "rejects": [
+            version.locate(group.rejects)
+            for group in manifest.groups
+            if group.split == split and group.rejects
+        ],
+        "removed": [
+            version.locate(group.removed)
+            for group in manifest.groups
+            if group.split == split and group.removed
+        ],
+        "hits_by_test_file": stats.hits_by_test_file,
+        OTHER_VALUES: stats.counters.get(OTHER_VALUES, 0),
+    }

@@ -1,0 +1,1 @@
+"""Work on whole columns, in NumPy, Arrow and TensorFlow."""
