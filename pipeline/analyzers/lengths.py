@@ -1,5 +1,6 @@
 """This analyzer counts the examples of each length, and plans the buckets' shapes."""
 
+import pickle
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,9 +15,15 @@ from lengthwise.dataset.format.stored import StoredFile
 from lengthwise.pipeline.job.analysis_result import LengthResult
 from lengthwise.pipeline.job.job import Job
 from lengthwise.pipeline.job.stage import Stage, monitored
+from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.planning.buckets.histogram import Histogram
 
 _FILES_AT_ONCE = 64
+
+
+def encoded_lengths(lengths: Ints, job: Job) -> bytes:
+    names = tuple(sequence.field.name for sequence in job.recipe.sequences)
+    return pickle.dumps(Histogram.count(names, lengths, job.spec))
 
 
 class PlanShapes(Stage):
@@ -24,15 +31,15 @@ class PlanShapes(Stage):
         super().__init__(job)
         self._fields = tuple(field.name for field in job.fields if field.is_sequence)
 
-    def analyze(self, part: tf.Tensor, lengths: tf.Tensor) -> None:
+    def analyze(self, part: tf.Tensor, file: tf.Tensor) -> None:
         tft.experimental.ptransform_analyzer(
-            [part, lengths], self, [tf.int64], [[None, len(self._fields)]], name="lengths"
+            [part, file], self, [tf.int64], [[None, len(self._fields)]], name="lengths"
         )
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
         parts = AsDict(
             batches
-            | "Count" >> beam.MapTuple(self._count)
+            | "Load" >> beam.MapTuple(self._load)
             | "AddUpPart" >> beam.CombinePerKey(self._merge)
             | "Store" >> beam.MapTuple(self._store)
         )
@@ -40,8 +47,9 @@ class PlanShapes(Stage):
         self.result = once | "Solve" >> beam.Map(self._solve, parts)
         return self.result | "Shapes" >> beam.Map(self._shapes)
 
-    def _count(self, part: Any, lengths: Any) -> tuple[int, Histogram]:
-        return int(part[0]), Histogram.count(self._fields, lengths, self.job.spec)
+    @monitored
+    def _load(self, part: Any, file: Any) -> tuple[int, Histogram]:
+        return int(part[0]), pickle.loads(storage.read(file[0].decode()))
 
     def _merge(self, histograms: Iterable[Histogram]) -> Histogram:
         no_rows = np.zeros((0, len(self._fields)), np.int64)

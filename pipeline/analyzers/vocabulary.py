@@ -1,7 +1,6 @@
 """This analyzer counts tokens exactly. Counts go through files, and Beam carries their names."""
 
 import threading
-import uuid
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -23,9 +22,9 @@ from lengthwise.pipeline.analyzers.counts import CountsFile
 from lengthwise.pipeline.job.analysis_result import VocabularyResult
 from lengthwise.pipeline.job.job import InitialVocabulary, Job
 from lengthwise.pipeline.job.stage import Distribute, Stage, monitored
-from lengthwise.transforms.columns import lists
-from lengthwise.transforms.columns.tensors import substrings
+from lengthwise.transforms.columns.tensors import to_tensor
 from lengthwise.transforms.options.catalog import traits_of
+from lengthwise.transforms.rows.tokenizing import Counts
 from lengthwise.transforms.tokenizers import ranking
 from lengthwise.transforms.tokenizers.tokenizer import ExtendedVocabulary
 from lengthwise.transforms.tokenizers.vocabularies import tokenizer_for
@@ -48,36 +47,37 @@ class _RangeTotals(NamedTuple):
     commonest: list[tuple[bytes, int]]
 
 
+def encoded_counts(batch: Counts) -> memoryview:
+    """Returns a file of words and their counts, or of ids and theirs for a given tokenizer."""
+    words, numbers = batch
+    if words is None:
+        ids = np.flatnonzero(numbers)
+        return np.stack([ids, numbers[ids]]).astype("<u4").ravel().view(np.uint8).data
+    return counts.encode(counts.sliced(words, numbers, _slices_of(words)), compress=False)
+
+
+def _slices_of(tokens: pa.Array) -> Any:
+    return tf.strings.to_hash_bucket_fast(to_tensor(tokens), counts.SLICES).numpy()
+
+
 class CountTokens(Stage):
     def __init__(self, job: Job, initial: InitialVocabulary) -> None:
         super().__init__(job)
         self.initial, self._name = initial, initial.vocabulary.name
         self._tokenizer = tokenizer_for(initial.vocabulary, job.spec, job.fields)
 
-    def analyze(
-        self, part: tf.Tensor, words: tf.Tensor, splits: tf.Tensor, weights: tf.Tensor
-    ) -> None:
-        """Takes a batch's words as one string, and how often each occurs.
-
-        A tokenizer that is given has no words, and a weight for each of its ids.
-        """
-        slices = tf.strings.to_hash_bucket_fast(substrings(words, splits), counts.SLICES)
-        tft.experimental.ptransform_analyzer(
-            [part, words, splits, weights, slices],
-            self,
-            [tf.int64],
-            [[]],
-            name=f"vocabulary_{self._name}",
-        )
+    def analyze(self, part: tf.Tensor, file: tf.Tensor) -> None:
+        name = f"vocabulary_{self._name}"
+        tft.experimental.ptransform_analyzer([part, file], self, [tf.int64], [[]], name=name)
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
-        if traits_of(self.initial.vocabulary).learnable:
-            spills = batches | "Spill" >> beam.MapTuple(self._spill) | "ByPart" >> beam.GroupByKey()
-            parts = AsDict(spills | "AddUpPart" >> beam.MapTuple(self._add_up_part))
-        else:
-            weights = batches | "Weights" >> beam.Map(lambda batch: (int(batch[0][0]), batch[3]))
-            totals = weights | "ByPart" >> beam.CombinePerKey(_added)
-            parts = AsDict(totals | "NameIds" >> beam.MapTuple(self._name_ids))
+        has_words = traits_of(self.initial.vocabulary).learnable
+        parts = AsDict(
+            batches
+            | "Files" >> beam.MapTuple(self._file)
+            | "ByPart" >> beam.GroupByKey()
+            | "AddUpPart" >> beam.MapTuple(self._add_up_part if has_words else self._add_up_ids)
+        )
         once = batches.pipeline | "Once" >> beam.Impulse()
         ranges = (
             once
@@ -88,23 +88,22 @@ class CountTokens(Stage):
         self.result = once | "Select" >> beam.Map(self._select, parts, AsList(ranges))
         return self.result | "Size" >> beam.Map(lambda result: np.int64(result.vocabulary.size))
 
-    @monitored
-    def _spill(
-        self, part: Any, words: Any, splits: Any, weights: Any, slices: Any
-    ) -> tuple[int, Any]:
-        batches = counts.sliced(lists.binary(words[0], splits), weights, slices)
-        path = self.workspace.temporary("counts", uuid.uuid4().hex)
-        storage.write(path, data := counts.encode(batches, compress=False))
-        return int(part[0]), CountsFile(path, len(data))
+    def _file(self, part: Any, file: Any) -> tuple[int, CountsFile]:
+        path = file[0].decode()
+        return int(part[0]), CountsFile(path, int(path.rpartition("-")[2]))
 
     @monitored
     def _add_up_part(self, part: int, spills: Iterable[CountsFile]) -> tuple[int, StoredFile]:
         return self._store(part, counts.merge(sorted(spills), range(counts.SLICES)))
 
     @monitored
-    def _name_ids(self, part: int, totals: Any) -> tuple[int, StoredFile]:
+    def _add_up_ids(self, part: int, files: Iterable[CountsFile]) -> tuple[int, StoredFile]:
         with _LOADING:
             tokens, slices = _by_id(self.initial.vocabulary, self.job.asset_path(self._name))
+        totals = np.zeros(len(tokens), np.int64)
+        for data in storage.thread_map(storage.read, [file.path for file in files]):
+            ids, weights = np.frombuffer(data, "<u4").reshape(2, -1)
+            totals[ids] += weights
         seen = np.flatnonzero(totals)
         return self._store(part, counts.sliced(tokens.take(seen), totals[seen], slices[seen]))
 
@@ -197,16 +196,11 @@ class CountTokens(Stage):
         return tokenizer.extend_vocabulary(candidates, file)
 
 
-def _added(weights: Iterable[Any]) -> Any:
-    return sum(weights)
-
-
 @lru_cache(maxsize=1)
 def _by_id(vocabulary: Vocabulary, path: str) -> tuple[pa.Array, Any]:
     """Returns the token and the slice of each id, since the files of counts name the tokens."""
-    tokens = vocabulary.decode(storage.read(path))
-    slices = tf.strings.to_hash_bucket_fast(np.array(tokens, object), counts.SLICES)
-    return pa.array(tokens, pa.large_binary()), slices.numpy()
+    tokens = pa.array(vocabulary.decode(storage.read(path)), pa.large_binary())
+    return tokens, _slices_of(tokens)
 
 
 def _coverage(counts_of_counts: Counter[int]) -> tuple[tuple[int, int], ...]:

@@ -1,5 +1,6 @@
 """tf.Transform's analyzers add up the words and the lengths, and solve for ids and buckets."""
 
+import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,44 +14,43 @@ from apache_beam.pvalue import AsList, AsSingleton
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.public.tfxio import TensorAdapterConfig
 
+from lengthwise.dataset import storage
 from lengthwise.dataset.format.schema import TRAIN
 from lengthwise.dataset.format.stats import RecordStats
 from lengthwise.pipeline import internals
-from lengthwise.pipeline.analyzers.lengths import PlanShapes
-from lengthwise.pipeline.analyzers.vocabulary import CountTokens
+from lengthwise.pipeline.analyzers.lengths import PlanShapes, encoded_lengths
+from lengthwise.pipeline.analyzers.vocabulary import CountTokens, encoded_counts
 from lengthwise.pipeline.incremental.reuse import is_stale
 from lengthwise.pipeline.job.analysis_result import AnalysisResult, Known, LengthResult
 from lengthwise.pipeline.job.job import Job
 from lengthwise.pipeline.job.stage import Stage, monitored
 from lengthwise.pipeline.stages.work import ReadResult, in_input_order, place_of
 from lengthwise.transforms.checks.rejects import check_rejects
-from lengthwise.transforms.columns import lists
 from lengthwise.transforms.columns.arrays import Ints
 from lengthwise.transforms.rows.tokenizing import Counts
 
 LENGTHS, _PART = "/lengths", "/part"
 """No vocabulary can have these names."""
-_NO_WORDS = pa.array([], pa.large_binary())
 
 
 def counts_batch(
-    part: int, counts: Mapping[str, Counts], lengths: Sequence[Ints] | None
+    job: Job, part: int, counts: Mapping[str, Counts], lengths: Sequence[Ints] | None
 ) -> pa.RecordBatch:
-    """Returns all that the analyzers need of a batch of records, as one row."""
-    columns: dict[str, Any] = {_PART: [part]}
+    """Saves a batch's counts in scratch files, and returns one row that names those.
+
+    Each name ends with its file's size.
+    """
+    data: dict[str, bytes | memoryview] = {
+        name: encoded_counts(each) for name, each in counts.items()
+    }
     if lengths is not None:
-        columns[LENGTHS] = np.concatenate(lengths).ravel()
-    for name, (words, numbers) in counts.items():
-        # The words travel as one string and their splits, to save a Python object for each.
-        data, splits = lists.bytes_and_offsets(_NO_WORDS if words is None else words)
-        values = lists.binary(data, splits[[0, -1]]), splits, numbers
-        columns |= zip(_columns_of(name), values, strict=True)
-    rows = (pa.LargeListArray.from_arrays([0, len(each)], each) for each in columns.values())
-    return pa.record_batch(list(rows), list(columns))
-
-
-def _columns_of(vocabulary: str) -> list[str]:
-    return [f"{vocabulary}/{what}" for what in ("words", "splits", "counts")]
+        data[LENGTHS] = encoded_lengths(np.concatenate(lengths), job)
+    row = {_PART: pa.array([[part]], pa.large_list(pa.int64()))}
+    for name, content in data.items():
+        path = job.workspace.temporary("counts", f"{uuid.uuid4().hex}-{len(content)}")
+        storage.write(path, content)
+        row[name] = pa.array([[path]], pa.large_list(pa.large_binary()))
+    return pa.record_batch(row)
 
 
 class Analyze(Stage):
@@ -58,35 +58,29 @@ class Analyze(Stage):
 
     def __init__(self, job: Job, *, tokens: bool, lengths: bool) -> None:
         super().__init__(job)
-        self._counters = {v.vocabulary.name: CountTokens(job, v) for v in job.initials if tokens}
-        self._planners = {LENGTHS: PlanShapes(job)} if lengths else {}
+        counters = {v.vocabulary.name: CountTokens(job, v) for v in job.initials if tokens}
+        self._analyzers = counters | ({LENGTHS: PlanShapes(job)} if lengths else {})
 
     def expand(self, batches: beam.PCollection) -> Any:
         scratch, function = self.workspace.temporary("tft"), self._preprocessing_fn()
         with tft_beam.Context(scratch), internals.dry_tracing(scratch):
             (batches, self._adapter_config()) | "Analyzers" >> tft_beam.AnalyzeDataset(function)
-        return tuple(each.result for each in (self._counters | self._planners).values())
+        return tuple(each.result for each in self._analyzers.values())
 
     def _preprocessing_fn(self) -> Any:
-        counters, planners = self._counters, self._planners
+        analyzers = self._analyzers
 
         @tf.autograph.experimental.do_not_convert
         def preprocessing_fn(inputs: Mapping[str, tf.RaggedTensor]) -> dict[str, Any]:
             part = inputs[_PART].values
-            for name, counter in counters.items():
-                counter.analyze(part, *(inputs[column].values for column in _columns_of(name)))
-            for name, planner in planners.items():
-                planner.analyze(part, inputs[name].values)
+            for name, analyzer in analyzers.items():
+                analyzer.analyze(part, inputs[name].values)
             return {"part": part}
 
         return preprocessing_fn
 
     def _adapter_config(self) -> TensorAdapterConfig:
-        types = dict.fromkeys([_PART, *self._planners], pa.int64())
-        for name in self._counters:
-            types |= zip(
-                _columns_of(name), (pa.large_binary(), pa.int64(), pa.int64()), strict=True
-            )
+        types = {_PART: pa.int64()} | dict.fromkeys(self._analyzers, pa.large_binary())
         tensors = {name: schema_pb2.TensorRepresentation() for name in types}
         for name, tensor in tensors.items():
             tensor.ragged_tensor.feature_path.step.append(name)

@@ -77,7 +77,9 @@ class _Road:
         if self._needs and len(batch.records.line):
             counted = (v for v in self._job.vocabularies if v.name in self._needs)
             counts = {vocabulary.name: encoder.counts(batch, vocabulary) for vocabulary in counted}
-            yield counts_batch(self._item.part, counts, lengths if LENGTHS in self._needs else None)
+            yield counts_batch(
+                self._job, self._item.part, counts, lengths if LENGTHS in self._needs else None
+            )
 
     def _spills(self, records: Records, examples: Examples) -> Iterator[Any]:
         job, item = self._job, self._item
