@@ -25,7 +25,7 @@ def neighbours(dataset: Path, **batching: int) -> np.ndarray:
     """Returns the distance in lines between each example of a batch and the next."""
     found, count = [], 0
     for batch in Loader(dataset, **batching):
-        found.append(np.abs(np.diff(batch["n"][batch["example_mask"]])))
+        found.append(np.abs(np.diff(batch["n"][batch.get("example_mask", batch["row_mask"])])))
         if (count := count + len(found[-1])) >= EXAMPLES:
             break
     return np.concatenate(found)
