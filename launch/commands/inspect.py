@@ -53,6 +53,7 @@ def _removals(version: layout.Version, record: str) -> list[removed.Removal]:
         removed.Removal(lookup.RecordName(drop.file, drop.line), drop.reason, drop.detail)
         for drop in samples
         if drop.file == name.file and name.line in (None, drop.line)
+        if drop.reason != "holdout"  # It is in another split.
     )
     found: dict[tuple[lookup.RecordName, str], removed.Removal] = {}
     for each in (

@@ -200,9 +200,7 @@ def _drift(drift: Drift) -> None:
     else:
         _line("", f"examples: {now:,} added, {before:,} removed")
     if drift.rules_changed:
-        _line(
-            "", "this release has other rules, so every example was made again, with the same ids"
-        )
+        _line("", "this release has other rules, so every example was made again")
     elif drift.code_changed:
         _line(
             "",

@@ -12,7 +12,6 @@ from lengthwise.dataset.format.manifest import ShardGroup
 from lengthwise.dataset.format.plan import Plan
 from lengthwise.dataset.format.schema import TRAIN
 from lengthwise.dataset.format.vocabulary import ASSETS
-from lengthwise.pipeline.incremental import history
 from lengthwise.pipeline.incremental.renaming import with_new_paths
 from lengthwise.pipeline.job.analysis_result import VocabularyResult
 from lengthwise.pipeline.job.job import Job, Refresh, initial_vocabulary
@@ -102,12 +101,11 @@ def refresh_job(
         if file.path.startswith(f"{ASSETS}/"):
             job.assets[file.path.removeprefix(f"{ASSETS}/")] = earlier.read(file.path)
     job.derive_assets()
-    kept = [history.indexed(earlier, group, workspace.store) for group in divided.kept]
     kept = [
         with_inputs(group, inputs, workspace.store)
         if moved.keys() & {p.key for p in group.parts}
         else group
-        for group in kept
+        for group in divided.kept
     ]
     if options.moved:
         new_place = options.new_place(stored_spec(manifest))

@@ -76,8 +76,9 @@ def examples_of_record(version: Version, record: str, count: int | None) -> list
     found = sorted(lookup.find(version, [name := RecordName.parse(record)]), key=lambda f: f[2])
     if not found:
         raise InputError(
-            f"No example of {version.root} came from {name}: the file is not among its inputs, or "
-            "the record was dropped."
+            f"No example of {version.root} came from {name}: the record was dropped, or the file "
+            "is not among its inputs. A path starts at the working directory, and aligned files "
+            "go by the first of them."
         )
     return ExampleShower(version).examples([example for _, example, _ in found[:count]])
 

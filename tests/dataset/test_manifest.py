@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 from batches import listed, real
 from released import BLOCKS, blocks_input
-from support import inspect, leftovers, lines, sentences, stored_ids, write_files
+from support import inspect, leftovers, lines, sentences, stored_ids, vocabulary, write_files
 
 from lengthwise.dataset import DamagedError, InputError, load
 from lengthwise.pipeline import Spec, refresh
@@ -41,11 +41,14 @@ def released(tmp_path):
 
 @pytest.mark.slow
 def test_a_refresh_of_format_1_publishes_the_latest_format(released, lengthwise):
-    assert refresh(released) is None
     write_files(released.parent, {"in/train/c.jsonl": '{"text": "w0 new", "n": -1}\n'})
     assert refresh(released) == 3
     about = inspect(released)
     assert about["format_version"] == 4
+    assert about["drift"]["rules_changed"]
+    old = vocabulary(released, version=2)
+    assert vocabulary(released)[: len(old)] == old
+    assert refresh(released) is None
     assert sorted(real(listed(load(released).batches(batch_size=500)), "n")) == [*range(-1, 6000)]
     (released.parent / "in/train/b.jsonl").unlink()
     assert refresh(released) == 4
@@ -58,7 +61,6 @@ def test_a_refresh_of_format_1_publishes_the_latest_format(released, lengthwise)
 def test_an_upgrade_needs_no_inputs_and_a_rollback_upgrades_too(released, lengthwise):
     assert "Version 3 is in format 4" in lengthwise("upgrade", released).stdout
     assert "already" in lengthwise("upgrade", released).stdout
-    assert refresh(released) is None
     assert shards(released, 3) == shards(released, 2)
     assert Counter(real(listed(load(released).batches(batch_size=500)), "n")) == Counter(
         range(6000)
@@ -68,7 +70,8 @@ def test_an_upgrade_needs_no_inputs_and_a_rollback_upgrades_too(released, length
     assert [row["origin"] for row in listing[2:]] == ["upgrade of 2", "rollback to 2"]
     assert inspect(released)["format_version"] == 4
     assert shards(released, 4) == shards(released, 2)
-    assert refresh(released) is None
+    assert refresh(released) == 5  # Neither has applied today's rules.
+    assert stored_ids(released) == stored_ids(released, version=2)
 
 
 @pytest.fixture

@@ -47,9 +47,10 @@ def check_rejects(
     if rejected > tolerated * read:
         first = stats.first(max(stats.rejected, key=stats.rejected.__getitem__))
         where = f"{first.file}:{first.line}: {first.detail.rstrip('.')}" if start else first
+        guess = "" if "--text" in first.detail else f"; {likely_cause(first.reason)}"
         raise InputError(
             f"{rejected:,} of {'the first ' * start}{read:,} records are malformed, more than "
-            f"--max-rejects allows, such as {where}; {likely_cause(first.reason)}."
+            f"--max-rejects allows, such as {where}{guess}."
         )
 
 

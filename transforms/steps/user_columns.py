@@ -101,5 +101,6 @@ def check_presence(
         if stats.read and stats.counters.get(_SEEN + path) == 0:
             raise InputError(
                 f"{flag} names the column {path!r}, which no record has. The steps run in the "
-                f"order --where, --filter, --map, --derive{advice}."
+                f"order --where, --filter, --map, --derive{advice}. If a title is above a table's "
+                "header, give --skip-rows."
             )

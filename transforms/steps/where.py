@@ -99,8 +99,9 @@ class _Evaluator:
         values = reprlib.repr([column.values[rows[0]] for column in columns])
         raise InputError(
             f"{records.location(rows[0])}: --where {self.condition.text} fails on {values}: "
-            f"{sql.first_line(self._error)}. With try_cast(NAME AS DOUBLE), a value that is no "
-            "number counts as NULL, and strptime(NAME, FORMAT) reads a date."
+            f"{sql.first_line(self._error)}. replace(NAME::TEXT, ',', '')::DOUBLE reads 1,200.5, "
+            "replace(NAME::TEXT, ',', '.')::DOUBLE reads 0,5, and strptime(NAME, FORMAT) reads "
+            "a date. With try_cast(NAME AS DOUBLE), a record whose value is no number is left out."
         )
 
     def _evaluated(
