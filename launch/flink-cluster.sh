@@ -189,7 +189,7 @@ taskmanager.host: $host
 taskmanager.bind-host: $host
 taskmanager.numberOfTaskSlots: $slots
 taskmanager.memory.process.size: ${FLINK_MEMORY:-$((1536 + 768 * slots))m}
-# In the first pass the batches go through Java, and Beam queues many of them in direct memory.
+# What passes between two steps goes through Java, and Beam queues it in direct memory.
 taskmanager.memory.task.off-heap.size: $((768 * slots))m
 taskmanager.memory.jvm-metaspace.size: 384m
 taskmanager.memory.managed.size: 192m

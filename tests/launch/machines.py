@@ -145,7 +145,7 @@ def trial(corpus, small, work, store):
         store.delete("gs://data/packed/.lock")
     else:
         compare("A build", "out", *build, "-o")
-        title = "Packing, with a task manager killed in the second pass"
+        title = "Packing, with a task manager killed while it makes examples"
         compare(title, "packed", *pack, meanwhile=crash)
     # Long words make a file of two pieces, one for each machine, that is quick to tokenize.
     store.put("gs://data/in/new.txt", lines(sentences(6000, prefix="w" * 200)).encode())

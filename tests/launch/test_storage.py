@@ -114,7 +114,7 @@ def test_an_object_that_is_replaced_while_it_is_read_is_told(any_bucket, tmp_pat
     write = storage.write
 
     def replace_first(path, *args, **options):
-        if "/lengths/" in path:
+        if path.endswith("/pending.json"):  # The input has been listed.
             write(f"{any_bucket}/in/a.txt", FILES["a.txt"].replace("w", "v").encode())
         write(path, *args, **options)
 
@@ -124,7 +124,7 @@ def test_an_object_that_is_replaced_while_it_is_read_is_told(any_bucket, tmp_pat
 
 
 @pytest.mark.slow
-def test_a_small_object_costs_one_request_in_each_pass_and_scratch_stays_apart(
+def test_a_small_object_costs_one_request_and_scratch_stays_apart(
     gcs, bucket, tmp_path, lengthwise
 ):
     texts = sentences(150)
@@ -132,7 +132,7 @@ def test_a_small_object_costs_one_request_in_each_pass_and_scratch_stays_apart(
         gcs.put(f"{bucket}/in/{number:03d}.txt", f"{text}\n".encode())
     lengthwise("build", f"{bucket}/in", "-o", f"{bucket}/out", f"--scratch={bucket}/spare")
     named = [target for _, target, _ in gcs.log]
-    assert sum("in/149.txt" in target for target in named) == 2
+    assert sum("in/149.txt" in target for target in named) == 1
     spills = [target for target in named if "/records/" in target]
     assert spills
     assert all("spare/lengthwise-000001-" in target for target in spills)

@@ -209,4 +209,4 @@ def test_an_edit_that_size_and_time_hide_stops_the_refresh_that_reads_it(tmp_pat
     os.utime(tmp_path / "a.txt", ns=(before.st_atime_ns, before.st_mtime_ns))
     with pytest.raises(InputError, match="has changed since it was counted"):
         refresh(out, vocab="rebuild")
-    assert_whole(out, 1)
+    assert (inspect(out)["version"], leftovers(out)) == (1, [])

@@ -37,7 +37,7 @@ def start(folder, files, *options):
 
 
 def worker_at_work(launcher, folder):
-    """The worker stalls in the first pass, so the job cannot end before a signal arrives."""
+    """The worker stalls while it reads, so the job cannot end before a signal arrives."""
     while not (folder / "stalled").exists():
         assert launcher.poll() is None, launcher.stderr.read()
         time.sleep(0.01)

@@ -118,7 +118,7 @@ def test_every_form_of_a_labelled_corpus_gives_the_same_examples(command):
         assert labelled("out", split) == expected, split
     unlabelled = sorted((row, -1) for row in ids)
     assert labelled("out", "test") == labelled("out", "bare") == unlabelled
-    assert real(listed(load("out").stream("bare.csv", batch_size=50)), "label") == [-1] * 12
+    assert real(listed(load("out", "bare").stream("bare.csv", batch_size=50)), "label") == [-1] * 12
     assert load("out").transform({"label": ["2.0", "-1"]})["label"].numpy().tolist() == [2, -1]
     command("verify out")
 

@@ -72,6 +72,7 @@ def test_each_record_is_read_and_tokenized_once(peer, monkeypatch, options):
 
 
 @pytest.mark.parametrize("options", [{}, MODEL | {"pack": 256}], ids=["waiting", "at_once"])
+@pytest.mark.slow
 def test_lines_are_numbered_through_all_the_pieces(peer, options):
     lines = DATA.splitlines()
     lines[700], lines[1200], lines[1300] = "", "{broken", '{"text": "", "n": 1300}'
@@ -94,6 +95,7 @@ def test_an_error_in_a_later_piece_names_its_line(peer):
         build(Spec(inputs="in.jsonl", output="out", filter=["own.py:fail"]))
 
 
+@pytest.mark.slow
 def test_a_filter_that_varies_between_cleaning_and_building_stops(peer):
     Path("own.py").write_text(VARYING)
     with pytest.raises(InputError, match="whose result varies"):
@@ -111,6 +113,7 @@ def test_a_thread_for_one_large_file_and_a_retry_give_the_same_bytes(peer, monke
 
 
 @pytest.mark.parametrize("shuffle", [True, False])
+@pytest.mark.slow
 def test_packed_shards_are_samples_of_the_whole_group(peer, monkeypatch, shuffle):
     monkeypatch.setattr("lengthwise.pipeline.job.partition.GROUP_BYTES", 1 << 20)
     monkeypatch.setattr("lengthwise.pipeline.stages.write.SHARD_BYTES", 30_000)

@@ -129,7 +129,7 @@ def test_an_old_dataset_is_made_again_once_though_its_files_have_not_changed(tmp
     path.write_text(json.dumps(manifest))
 
     assert "this release has other rules" in lengthwise("refresh", old).stdout
-    size = sum(file.stat().st_size for file in (tmp_path / "in").glob("*.jsonl"))
+    size = sum(file.stat().st_size for file in (tmp_path / "in/records").iterdir())
     assert inspect(old)["drift"]["bytes_analyzed"] == size
     assert stored_ids(old) == stored_ids(old, version=1)
     assert refresh(old) is None
