@@ -25,6 +25,8 @@ NOT_ASCII = bytes(range(0x80, 0x100))
 
 _WINDOW_BYTES = 256 << 10
 """The positions of the chunks in this much text fit the CPU's caches."""
+_WINDOWS_AT_ONCE = 40
+"""An ordinary batch has no more. A long record takes far less memory in several turns."""
 _SLOT_BITS, _GOLDEN_RATIO = 18, np.uint64(0x9E3779B97F4A7C15)
 _FILLERS = np.array([~((1 << 8 * size) - 1) % (1 << 64) for size in (*range(9), 0)], np.uint64)
 """Entry n fills all but n bytes of a number with 0xFF, which UTF-8 never has. The last, which is
@@ -91,7 +93,7 @@ def indexed(texts: pa.Array, edges: Edges) -> Indexed:
     is_first = np.zeros(len(data) + 1, bool)
     is_first[offsets] = True
     is_start, is_last = edges(data, is_first)
-    keys, long_places, long_chunks = [np.zeros(0, np.uint64)], [offsets[:0]], [texts[:0]]
+    keys, long_places, long_chunks = [], [offsets[:0]], [texts[:0]]
     splits, count, start = np.zeros(len(offsets), np.int64), 0, 0
     while start < len(data):
         stop = _next(is_start, start + _WINDOW_BYTES)
@@ -107,17 +109,23 @@ def indexed(texts: pa.Array, edges: Edges) -> Indexed:
         rows = slice(*offsets.searchsorted([start, stop], "right"))
         splits[rows] = count + starts.searchsorted(offsets[rows] - start)
         count, start = count + len(starts), stop
-    short, indices = _distinct(np.concatenate(keys))
+    indices, dictionaries, done = np.empty(count, np.int32), list[pa.Array](), 0
+    for first in range(0, len(keys), _WINDOWS_AT_ONCE):
+        short, found = _distinct(np.concatenate(keys[first : first + _WINDOWS_AT_ONCE]))
+        np.add(found, sum(map(len, dictionaries)), out=indices[done : done + len(found)])
+        dictionaries.append(_spelt(short))
+        done += len(found)
     long = pa.concat_arrays(long_chunks).dictionary_encode()
-    indices[np.concatenate(long_places)] = len(short) + long.indices.to_numpy()
-    dictionary = pa.concat_arrays([_spelt(short), long.dictionary])
+    indices[np.concatenate(long_places)] = sum(map(len, dictionaries)) + long.indices.to_numpy()
+    dictionary = pa.concat_arrays([*dictionaries, long.dictionary])
     return Indexed(dictionary, pa.LargeListArray.from_arrays(splits, indices))
 
 
 def refined(chunks: Indexed, rough: bytes, split: Callable[[pa.Array], Indexed]) -> Indexed:
     """Splits further each chunk that has one of the `rough` bytes."""
     data, offsets = lists.bytes_and_offsets(chunks.dictionary if rough else chunks.dictionary[:0])
-    rows = lists.rows_with(np.flatnonzero(classes(data, table_of(rough)).view(bool)), offsets)
+    filled = np.flatnonzero(np.diff(offsets))
+    rows = filled[np.maximum.reduceat(classes(data, table_of(rough)), offsets[filled]) > 0]
     if not len(rows):
         return chunks
     words, size = split(chunks.dictionary.take(rows)), len(chunks.dictionary)
