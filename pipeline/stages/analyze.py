@@ -64,8 +64,13 @@ class Analyze(Stage):
     def expand(self, batches: beam.PCollection) -> Any:
         scratch, function = self.workspace.temporary("tft"), self._preprocessing_fn()
         with tft_beam.Context(scratch), internals.dry_tracing(scratch):
-            (batches, self._adapter_config()) | "Analyzers" >> tft_beam.AnalyzeDataset(function)
-        return tuple(each.result for each in self._analyzers.values())
+            analyze = tft_beam.AnalyzeDataset(function)
+            model, metadata = (batches, self._adapter_config()) | "Analyzers" >> analyze
+        *others, last = (each.result for each in self._analyzers.values())
+        # Nothing needs tf.Transform's own graph, but the job must not remove its scratch folder
+        # while that is still being saved or read.
+        ended = AsList(model), AsList(metadata.deferred_metadata)
+        return *others, last | "AfterGraph" >> beam.Map(lambda result, *_: result, *ended)
 
     def _preprocessing_fn(self) -> Any:
         analyzers = self._analyzers
